@@ -1,0 +1,193 @@
+"""The engine with static shapes: for `jit`, `vmap`, and data that lives on an accelerator."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxreg.linear.certificate import after_rounding, duality_gap
+from jaxreg.linear.inputs import Data
+from jaxreg.linear.refinement import (
+    BLOCK_SIZE,
+    MAX_ROUNDS,
+    corrections,
+    hessian_of,
+    matmul,
+    net_correlation,
+)
+from jaxreg.linear.scaling import (
+    Factors,
+    Moments,
+    coefficient_units,
+    grid_ends,
+    largest_lambda,
+    normalise,
+    reciprocal,
+)
+from jaxreg.trees import widen
+
+
+class _Round(NamedTuple):
+    coef: jax.Array
+    gap: jax.Array
+    level: jax.Array
+    count: jax.Array
+
+
+def _standardised(
+    values: jax.Array, weights: jax.Array, intercept: bool
+) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+    """Rows of weighted, centred unit length, with their centre, scale and standard deviation."""
+    # Subtracting a value from the data is exact under a large offset, and for a constant.
+    origin = values[:, weights.argmax()]
+    shifted = values - origin[:, None]
+    shift = jnp.sum(shifted * weights, axis=1)
+    centred, mean = shifted - shift[:, None], origin + shift
+    sd = jnp.sqrt(jnp.sum(centred**2 * weights, axis=1))
+    if not intercept:
+        centred = values
+    centre, scale = (mean, sd) if intercept else (jnp.zeros_like(mean), jnp.hypot(sd, mean))
+    return centred * reciprocal(scale)[:, None] * jnp.sqrt(weights), centre, scale, sd
+
+
+class _Problem:
+    def __init__(self, data: Data, factors: Factors, intercept: bool, standardize: bool) -> None:
+        # If the data is a constant, XLA would fold these products while compiling, very slowly.
+        X, y, weights = jax.lax.optimization_barrier(data)
+        X = widen(X) if jnp.issubdtype(X.dtype, jnp.floating) else X.astype(float)
+        self.dtype, self.eps = X.dtype, float(jnp.finfo(X.dtype).eps)
+        self.n, self.p = X.shape
+        weights = weights.astype(X.dtype)
+        self.columns, *x_moments = _standardised(X.T, weights, intercept)
+        self.y, y_centre, y_scale, _ = (
+            part[0].astype(X.dtype) for part in _standardised(y[None], weights, intercept)
+        )
+        self.moments = Moments(x_moments[0], x_moments[1], x_moments[2], y_centre, y_scale)
+        factors = Factors(*(jnp.asarray(factor, X.dtype) for factor in factors))
+        self.factors = normalise(factors, self.moments, standardize)
+        self.hessian = hessian_of(self.columns)
+        if self.p <= self.n:
+            gram = matmul(self.columns, self.columns.T)
+            self.hessian = lambda v: matmul(v, gram)
+
+    def evaluate(self, coef: jax.Array) -> tuple[jax.Array, jax.Array]:
+        residuals = self.y - matmul(coef, self.columns)
+        correlation = jnp.einsum("ln,pn->lp", residuals, self.columns, precision="highest")
+        return correlation, jnp.sum(residuals**2, axis=1)
+
+    def _corrections(
+        self, state: _Round, net: jax.Array, l1: jax.Array, l2: jax.Array, is_open: jax.Array
+    ) -> jax.Array:
+        """On wide data, work on the likeliest 2n columns for as long as the model fits in them."""
+        coef, capacity = state.coef, max(2 * self.n, 128)
+        if self.p < 4 * capacity:
+            return corrections(self.hessian, coef, net, l1, l2, state.level, is_open)
+        is_active = (coef != 0).any(0)
+        fits = is_active.sum() <= 0.9 * capacity
+        _, chosen = jax.lax.top_k(jnp.where(is_active, 4, (jnp.abs(net) - l1).max(0)), capacity)
+        parts = (array[:, chosen] for array in (coef, net, l1, l2))
+        small = corrections(hessian_of(self.columns[chosen]), *parts, state.level, is_open & fits)
+        # One of the two takes no steps. Under `vmap`, a `cond` would run both in full.
+        large = corrections(self.hessian, coef, net, l1, l2, state.level, is_open & ~fits)
+        return large.at[:, chosen].add(small)
+
+    def solve(self, start: jax.Array, l1: jax.Array, l2: jax.Array, tol: Any) -> _Round:
+        """Iterative refinement, for the rows of `l1` and `l2` together."""
+
+        def is_open(state: _Round) -> jax.Array:
+            # With a ridge the gap is quadratic in the error, and alone would stop at three digits.
+            return (state.gap > tol / 2) | ((state.level < 3) & (state.gap > 0))
+
+        def refine(state: _Round) -> _Round:
+            correlation, residual = self.evaluate(state.coef)
+            # Rounding alone must not let a column in, or the model at λ_max would not be empty.
+            entry = jnp.where(state.coef == 0, l1 * (1 + 6 * self.eps), l1)
+            net = net_correlation(state.coef, correlation, l1, l2)
+            delta = self._corrections(state, net, entry, l2, is_open(state))
+
+            # The dual point belongs to coef + delta before that sum is rounded.
+            coef, after = state.coef + delta, correlation - self.hessian(delta)
+            residual = jnp.maximum(residual - jnp.sum(delta * (correlation + after), axis=1), 0)
+            size = jnp.linalg.norm(coef, axis=1, keepdims=True)
+            noise = self.eps * (8 * jnp.abs(after) + (1 + size) / self.n**0.5)
+            gap = duality_gap(coef, after, residual, l1, l2, noise)
+            # An error in the correlations counts in proportion to the distance from the optimum,
+            # which the last correction bounds.
+            gap += 2 * jnp.sum(noise * jnp.abs(delta) + 2 * self.eps * l1 * jnp.abs(coef), axis=1)
+            gap = after_rounding(gap, 2 * self.eps * jnp.abs(coef).sum(1))
+
+            is_growing = jnp.any((state.coef == 0) & (jnp.abs(after) > 1.1 * l1) & (delta == 0) & (l1 > 0))
+            was_open = is_open(state)
+            return _Round(
+                coef,
+                jnp.where(was_open, gap, state.gap),
+                state.level + jnp.where(is_growing, 0.25, 1).astype(self.dtype),
+                state.count + 1,
+            )
+
+        state = _Round(
+            jnp.broadcast_to(start, l1.shape),
+            jnp.full(len(l1), jnp.inf, self.dtype),
+            jnp.zeros((), self.dtype),
+            jnp.zeros((), jnp.int32),
+        )
+        return jax.lax.while_loop(
+            lambda state: is_open(state).any() & (state.count < MAX_ROUNDS), refine, state
+        )
+
+    def top(self, has_weights: bool) -> jax.Array:
+        """λ_max, after least squares on any unpenalised columns."""
+        null = jnp.zeros((1, self.p), self.dtype)
+        if has_weights:
+            # No normalised correlation reaches 2.
+            barrier = 2 * (self.factors.l1 + self.factors.l2 > 0).astype(self.dtype)[None]
+            null = self.solve(null[0], barrier, jnp.zeros_like(barrier), 8 * self.eps).coef
+        return largest_lambda(self.evaluate(null)[0][0], self.factors)
+
+
+def _has_weights(factors: Factors) -> bool:
+    return jnp.ndim(factors.l1) > 0
+
+
+@functools.partial(jax.jit, static_argnames=("intercept", "standardize"))
+def lambda_max(data: Data, factors: Factors, intercept: bool, standardize: bool) -> jax.Array:
+    top = _Problem(data, factors, intercept, standardize).top(_has_weights(factors))
+    return jnp.where(jnp.any(factors.l1 > 0) | jnp.all(factors.l2 == 0), top, jnp.inf)
+
+
+@functools.partial(jax.jit, static_argnames=("intercept", "standardize", "num_lambdas"))
+def solve_path(
+    data: Data,
+    factors: Factors,
+    lambdas: jax.Array | None,
+    tol: Any,
+    intercept: bool,
+    standardize: bool,
+    num_lambdas: int,
+) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+    """The λ, coefficients, intercepts and gaps, in the caller's order and units."""
+    problem = _Problem(data, factors, intercept, standardize)
+    moments, (l1, l2) = problem.moments, problem.factors
+    if lambdas is None:
+        is_ridge = jnp.all(factors.l1 == 0)
+        ends = grid_ends(problem.top(_has_weights(factors)), problem.factors, is_ridge, data.X.shape)
+        lambdas = ends[0] * (ends[1] / ends[0]) ** jnp.linspace(0, 1, num_lambdas, dtype=ends.dtype)
+    lambdas = lambdas.astype(problem.dtype)
+
+    def block(start: jax.Array, lams: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+        solved = problem.solve(start, lams[:, None] * l1, lams[:, None] * l2, tol)
+        return solved.coef[-1], (solved.coef, solved.gap)
+
+    order, size = jnp.argsort(-lambdas), min(BLOCK_SIZE, len(lambdas))
+    blocks = jnp.pad(lambdas[order], (0, -len(lambdas) % size), mode="edge").reshape(-1, size)
+    _, (coef, gap) = jax.lax.scan(block, jnp.zeros(problem.p, problem.dtype), blocks)
+    restore = jnp.argsort(order)
+    coef = coef.reshape(-1, problem.p)[restore] * coefficient_units(moments)
+
+    terms = coef * moments.x_centre
+    rounding = problem.eps / 2 * (jnp.abs(moments.y_centre) + jnp.abs(terms).sum(1))
+    gap = gap.reshape(-1)[restore] + (rounding * reciprocal(moments.y_scale)) ** 2
+    # A traced λ could not be checked before.
+    gap = jnp.where(lambdas >= 0, gap, jnp.nan)
+    return lambdas, coef, moments.y_centre - terms.sum(1), gap

@@ -1,0 +1,171 @@
+"""The engine for data in host memory: float64 whatever JAX's mode, and nothing to compile."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxreg.linear.certificate import after_rounding
+from jaxreg.linear.dense import DenseDesign
+from jaxreg.linear.from_gram import from_gram
+from jaxreg.linear.from_rows import FromRows
+from jaxreg.linear.inputs import Data
+from jaxreg.linear.large_models import matrix_free, wide_ridge
+from jaxreg.linear.loss import Loss, spread
+from jaxreg.linear.scaling import (
+    Factors,
+    Moments,
+    coefficient_units,
+    grid_ends,
+    normalise,
+    reciprocal,
+)
+from jaxreg.linear.working_sets import Block, NullModel, PathSolver
+
+_FIXED_BYTES = 2**26
+
+
+def _max_columns(X: np.ndarray) -> int:
+    """The largest working set whose m columns and three m × m matrices fit in the budget."""
+    n = len(X)
+    entries = (1.75 * X.size * max(X.itemsize, 4) + _FIXED_BYTES) / 8
+    return int((np.sqrt(n * n + 12 * entries) - n) / 6)
+
+
+def _from_rows(data: Data, intercept: bool) -> FromRows:
+    n, p = data.X.shape
+    capacity = min(p, _max_columns(data.X), n * 3 // 2 + 300)
+    return FromRows(DenseDesign(data.X, data.weights, intercept), data.y, intercept, capacity)
+
+
+def _choose_loss(data: Data, intercept: bool, count: int, is_ridge: bool, allow_single: bool) -> Loss:
+    """The whole Gram matrix if it is small, or cheaper than `count` products with the data."""
+    n, p = data.X.shape
+    pays = p <= 500 or (p <= 500 + 25 * count and 4 * p <= n)
+    if p <= n and (pays or is_ridge):
+        return from_gram(*data, intercept, allow_single)
+    return _from_rows(data, intercept)
+
+
+def _round_up(lam: float, dtype: np.dtype) -> np.floating:
+    rounded = dtype.type(lam)
+    return rounded if float(rounded) >= lam else np.nextafter(rounded, dtype.type(np.inf))
+
+
+def _with_waypoints(lambdas: np.ndarray, top: float) -> np.ndarray:
+    """Distinct λ in decreasing order, with more in each long jump, where forecasts would fail."""
+    stops = np.unique(np.append(lambdas[lambdas < top], top))
+    ratios = stops[1:] / stops[:-1]
+    extra = [
+        np.geomspace(stops[i], stops[i + 1], min(int(5 * np.log(ratios[i])), 60) + 2)[1:-1]
+        for i in np.flatnonzero(ratios > 1.25)
+    ]
+    return np.unique(np.concatenate([lambdas, *extra]))[::-1]
+
+
+def _solve(
+    loss: Loss, null: NullModel, grid: np.ndarray, is_wanted: np.ndarray, goal: float, max_columns: int
+) -> Iterator[Block]:
+    """Blocks for every wanted row of a decreasing grid. A later one replaces an earlier."""
+    factors, (p,) = null.factors, null.factors.l1.shape
+    positive = grid[grid > 0]
+    is_ridge = factors.l2.any() and not factors.l1[loss.moments.x_scale > 0].any()
+    if isinstance(loss, FromRows) and is_ridge:
+        blocks = wide_ridge(loss, null, grid)
+    else:
+        limit = max_columns if isinstance(loss, FromRows) else p
+        blocks = PathSolver(loss, null, positive, goal, limit).solve(is_wanted)
+
+    is_missing, start = is_wanted.copy(), np.zeros(p)
+    for block in blocks:
+        is_missing[block.rows] = ~(block.gap <= goal) if is_ridge else False
+        if len(block.rows) and not is_missing[block.rows[-1]]:
+            start = spread(block.coef[-1], block.columns, p)
+        yield block
+    if isinstance(loss, FromRows) and len(rows := np.flatnonzero(is_missing[: len(positive)])):
+        yield from matrix_free(loss, factors, grid, rows, start, goal)
+    if grid[-1] == 0 and is_missing[-1]:
+        least_squares = NullModel(loss, Factors(np.zeros(p), np.zeros(p)))
+        yield least_squares.block(np.array([len(grid) - 1]), 0.0)
+
+
+def _in_callers_units(
+    block: Block, l2: np.ndarray, moments: Moments, dtype: np.dtype
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Coefficients and intercepts in `dtype`, and gaps that allow for that rounding."""
+    units, centre = coefficient_units(moments)[block.columns], moments.x_centre[block.columns]
+    coef = (block.coef * units).astype(dtype)
+    exact = moments.y_centre - coef @ centre
+    intercept = exact.astype(dtype)
+    error = exact - intercept
+
+    # Far from the origin a float32 intercept is coarse, and one coefficient can make up for it.
+    for row in np.flatnonzero((np.abs(error) > 1e-4 * moments.y_scale) & coef.any(1)):
+        trial = (coef[row] + error[row] / centre).astype(dtype)
+        left = error[row] - (trial - coef[row]) * centre
+        cost = np.hypot(left, (trial - coef[row]) * moments.x_scale[block.columns])
+        j = np.where(np.isfinite(cost) & (trial * np.sign(coef[row]) > 0), cost, np.inf).argmin()
+        if cost[j] < abs(error[row]) and coef[row, j] != 0:
+            coef[row, j], error[row] = trial[j], left[j]
+
+    change = np.abs(coef * reciprocal(units) - block.coef)
+    distance = change.sum(1) + np.sqrt(np.vecdot(change * change, l2))
+    sum_error = np.finfo(float).eps * (abs(moments.y_centre) + np.abs(coef) @ np.abs(centre))
+    intercept_gap = ((np.abs(error) + sum_error) * reciprocal(moments.y_scale)) ** 2
+    return coef, intercept, after_rounding(block.gap, distance) + intercept_gap
+
+
+def _as_vectors(factors: Factors, p: int) -> Factors:
+    return Factors(*(np.broadcast_to(np.asarray(factor, float), p) for factor in factors))
+
+
+@np.errstate(all="ignore")
+def lambda_max(
+    data: Data, factors: Factors, intercept: bool, standardize: bool, dtype: np.dtype
+) -> np.floating:
+    loss = _from_rows(data, intercept)
+    factors = normalise(_as_vectors(factors, data.X.shape[1]), loss.moments, standardize)
+    return _round_up(NullModel(loss, factors).top, dtype)
+
+
+@np.errstate(all="ignore")
+def solve_path(
+    data: Data,
+    factors: Factors,
+    lambdas: np.ndarray | None,
+    tol: float,
+    intercept: bool,
+    standardize: bool,
+    num_lambdas: int,
+    dtype: np.dtype,
+    allow_single: bool = True,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The λ, coefficients, intercepts and gaps, in the caller's order and units."""
+    p = data.X.shape[1]
+    factors = _as_vectors(factors, p)
+    is_ridge = not factors.l1.any()
+    count = num_lambdas if lambdas is None else len(lambdas)
+    loss = _choose_loss(data, intercept, count, is_ridge, allow_single and tol >= 1e-6)
+    null = NullModel(loss, normalise(factors, loss.moments, standardize))
+    if lambdas is None:
+        first, last = grid_ends(np.float64(null.top), null.factors, is_ridge, data.X.shape)
+        lambdas = np.geomspace(float(_round_up(first, dtype)), last, count).astype(dtype)
+    lambdas = np.asarray(lambdas, float)
+
+    grid = _with_waypoints(lambdas[lambdas > 0], null.top) if lambdas.any() else lambdas[:0]
+    grid = grid if lambdas.all() else np.append(grid, 0.0)
+    grid_row = np.searchsorted(-grid, -lambdas)
+    is_wanted = np.bincount(grid_row, minlength=len(grid)) > 0
+
+    coef, constant, gap = np.zeros((count, p), dtype), np.zeros(count, dtype), np.full(count, np.nan)
+    for block in _solve(loss, null, grid, is_wanted, tol / 4, _max_columns(data.X)):
+        places, which = np.nonzero(grid_row[:, None] == block.rows)
+        if not len(places):
+            continue
+        block = block.part(which)
+        block = block._replace(gap=after_rounding(block.gap, loss.inexactness(block.columns, block.coef)))
+        l2 = lambdas[places, None] * null.factors.l2[block.columns]
+        coef[places[~np.isnan(gap[places])]] = 0
+        coef[places[:, None], block.columns], constant[places], gap[places] = _in_callers_units(block, l2, loss.moments, dtype)
+    if loss.rounding and not np.all(gap <= tol):
+        return solve_path(data, factors, lambdas, tol, intercept, standardize, count, dtype, False)
+    return lambdas.astype(dtype), coef, constant, gap.astype(dtype)

@@ -1,0 +1,49 @@
+"""What the host solver needs from a loss on some data. A new family implements this."""
+
+import abc
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxreg.linear.scaling import Moments
+
+
+class Evaluation(NamedTuple):
+    """For each row b of coefficients, Aᵀ(y − A b) over all columns and |y − A b|²."""
+
+    correlation: np.ndarray
+    residual: np.ndarray
+
+
+class Loss(abc.ABC):
+    moments: Moments
+    num_rows: int
+    # The relative error of the correlations, if it is more than float64 rounding.
+    rounding = 0.0
+
+    @abc.abstractmethod
+    def hessian(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A matrix that holds the Hessian for these columns, and their positions in it."""
+
+    @abc.abstractmethod
+    def states(self, columns: np.ndarray, coef: np.ndarray) -> np.ndarray:
+        """What `evaluate` needs to know of each row of coefficients, zero outside `columns`."""
+
+    @abc.abstractmethod
+    def evaluate(self, states: np.ndarray) -> Evaluation:
+        """The one pass over all columns. Many rows cost little more than one."""
+
+    def glance(self, states: np.ndarray) -> Evaluation:
+        """Like `evaluate`, but may be rough outside the columns of the last `hessian`."""
+        return self.evaluate(states)
+
+    def inexactness(self, columns: np.ndarray, coef: np.ndarray) -> np.ndarray | float:
+        """How far `rounding` can move the fitted values of the optimum."""
+        return 0.0
+
+
+def spread(coef: np.ndarray, columns: np.ndarray, size: int) -> np.ndarray:
+    """Rows of length `size`, with `coef` in `columns` and zeros elsewhere."""
+    full = np.zeros((*coef.shape[:-1], size))
+    full[..., columns] = coef
+    return full

@@ -1,0 +1,188 @@
+"""Exact solutions on a working set, by following the optimum as the problem changes.
+
+With a sign fixed for each coefficient, the lasso is a quadratic programme whose optimum is
+piecewise linear in the linear term. Each kink is one pivot of Goodnight's sweep operator, at a
+cost linear in the working set, and the number of kinks does not depend on the conditioning.
+"""
+
+import numpy as np
+from scipy.linalg import blas
+
+from jaxreg.linear.factor import inverse_factor, submatrix
+from jaxreg.linear.scaling import Factors, reciprocal
+from jaxreg.linear.screening import Point
+
+# A squared distance from the span of the active columns below which a column lies in it.
+_DEPENDENT = 1e-11
+_TINY = 1e-30
+_MAX_PIVOTS = 1000
+
+
+class Tableau:
+    """The optimum of bᵀ(G + diag(ridge))b / 2 − uᵀb, where each b_j keeps its sign or is 0.
+
+    `state` holds −b_j for an active column, and for an inactive one the gradient that keeps it at
+    zero. Either way, the next kink is where an entry of it reaches zero. The swept matrix is that
+    of the start, computed a column at a time, minus one outer product per pivot.
+    """
+
+    def __init__(
+        self,
+        gram: np.ndarray,
+        positions: np.ndarray,
+        ridge: np.ndarray,
+        signs: np.ndarray,
+        state: np.ndarray,
+        num_active: int,
+    ) -> None:
+        """The first `num_active` columns are active. Those with sign 0 are free, and come first."""
+        k, size = num_active, len(positions)
+        self.state, self.signs = state, signs
+        self.is_active = np.arange(size) < k
+        self.pivots = 0
+        self._num_free, self._num_start = np.count_nonzero(signs == 0), k
+        self._entering = submatrix(gram, positions[k:], positions)
+        self._entering.flat[k :: size + 1] += ridge[k:]
+        self._root = inverse_factor(gram, positions[:k], ridge[:k]) if k else np.empty((0, 0))
+        half = self._entering[:, :k] @ self._root.T
+        self._entering[:, k:] -= half @ half.T
+        np.matmul(half, self._root, out=self._entering[:, :k])
+        self._capacity = min(4 * size + 16, _MAX_PIVOTS + size // 2)
+        self._vectors = np.empty((self._capacity + 2, size))
+        self._inverse_pivots = np.empty(self._capacity + 2)
+        self._diagonal = np.zeros(size)
+
+    @property
+    def coef(self) -> np.ndarray:
+        return np.where(self.is_active, -self.state, 0)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether pivots have used up their space, so that a new tableau must take over."""
+        return self.pivots >= self._capacity
+
+    def _column(self, j: int) -> np.ndarray:
+        k, vectors = self._num_start, self._vectors[: self.pivots]
+        if j >= k:
+            start = self._entering[j - k]
+        else:
+            start = np.concatenate([-self._root[j:, j] @ self._root[j:], self._entering[:, j]])
+        column = start - (vectors[:, j] * self._inverse_pivots[: self.pivots]) @ vectors
+        column[j] += self._diagonal[j]
+        return column
+
+    def _response(self, change: np.ndarray) -> np.ndarray:
+        """How `state` moves with the linear term, while the active set stays."""
+        k, vectors = self._num_start, self._vectors[: self.pivots]
+        active = change * self.is_active
+        response = active[k:] @ self._entering + self._diagonal * active - (change - active)
+        response[:k] -= (self._root @ active[:k]) @ self._root
+        response[k:] += self._entering[:, :k] @ active[:k]
+        return response - (vectors @ active * self._inverse_pivots[: self.pivots]) @ vectors
+
+    def _pivot(self, j: int, column: np.ndarray, velocity: np.ndarray) -> None:
+        """Move column j, whose state is zero, into or out of the active set."""
+        side = 1.0 if self.is_active[j] else -1.0
+        inverse = 1 / column[j]
+        column[j] += side
+        blas.daxpy(column, velocity, a=-velocity[j] * inverse)
+        self._vectors[self.pivots], self._inverse_pivots[self.pivots] = column, inverse
+        self._diagonal[j] += 2 * side
+        self.is_active[j] = side < 0
+        self.state[j] = side * _TINY * self.signs[j]
+        self.pivots += 1
+
+    def _exchange(self, j: int, column: np.ndarray, velocity: np.ndarray) -> None:
+        """Let in a column that lies in the span of the active ones, in place of one of them."""
+        free = self._num_free
+        movable = self.is_active[free:] & (np.abs(column[free:]) > 1e-6)
+        rates = np.where(movable, self.signs[j] * column[free:] / self.state[free:], 0)
+        i = int(rates.argmin())
+        if rates[i] == 0 or abs(velocity[j]) < 1e-11:
+            # It only ties, as a duplicate does, and can stay out.
+            self.state[j], velocity[j] = self.signs[j] * 1e-13, 0
+            return
+        amount = -self.signs[j] * (1 - 1e-12) / rates[i]
+        self.state += amount * column * self.is_active
+        self._pivot(i + free, self._column(i + free), velocity)
+        self._pivot(j, self._column(j), velocity)
+        self.state[j] = -amount
+
+    def follow(self, change: np.ndarray, stops: list[float]) -> list[np.ndarray]:
+        """Add `change` to the linear term, and return the optimum at these fractions of the way.
+
+        If the tableau fills up, the list ends early, with the point that was reached.
+        """
+        state, velocity, free = self.state, self._response(change), self._num_free
+        bounded_state, bounded_velocity = state[free:], velocity[free:]
+        found, position = [], 0.0
+        for stop in stops:
+            while len(bounded_state):
+                rates = bounded_velocity / bounded_state
+                j = int(rates.argmin())
+                rate = rates.item(j)
+                if not rate * (stop - position) < -1:
+                    break
+                if self.is_full:
+                    return [*found, self.coef]
+                # Stopping just short keeps entries that tie on their own side of zero.
+                length = (1e-12 - 1) / rate
+                blas.daxpy(velocity, state, a=length)
+                position += length
+                j += free
+                column = self._column(j)
+                if self.is_active[j] or column[j] > _DEPENDENT:
+                    self._pivot(j, column, velocity)
+                else:
+                    self._exchange(j, column, velocity)
+            blas.daxpy(velocity, state, a=(stop - position) * (1 - 1e-15))
+            position = stop
+            found.append(self.coef)
+        return found
+
+
+def solve_block(
+    gram: np.ndarray,
+    positions: np.ndarray,
+    signs: np.ndarray,
+    start: Point,
+    lambdas: np.ndarray,
+    factors: Factors,
+    goal: float,
+) -> np.ndarray:
+    """The optima at the first of `lambdas` (all, as a rule), from any `start`.
+
+    Columns come in the order free, active, inactive. Working from the exact correlation makes
+    each call a step of iterative refinement.
+    """
+    (lam, coef, correlation), (l1, l2) = start, factors
+    num_active = np.count_nonzero((coef != 0) | (signs == 0))
+    # One tableau serves all λ, so the rest of each ridge goes into the linear term.
+    shared = (lambdas[0] + lambdas[-1]) / 2
+    pull = signs * l1
+
+    # The start is the exact optimum of a nearby problem, with some slack for the violators.
+    slack = signs * (np.abs(lam * l1 - signs * correlation) + 1e-14)
+    slack[:num_active] = 0
+    tableau = Tableau(gram, positions, shared * l2, signs, slack - coef, num_active)
+    change = correlation - lambdas[0] * pull + slack - shared * l2 * coef
+
+    if not l2.any() or lambdas[0] == lambdas[-1]:
+        found = tableau.follow(change, [1.0])
+        return np.array(found + tableau.follow(pull, (lambdas[0] - lambdas[1:]).tolist()))
+
+    found, in_tableau, inverse_l2 = [coef], 0.0, reciprocal(l2)
+    for index, target in enumerate(lambdas):
+        guess = 2 * found[-1] - found[-2] if index > 1 else found[-1]
+        for _ in range(50):
+            rest = (shared - target) * l2 * guess
+            (solution,) = tableau.follow(change + (rest - in_tableau), [1.0])
+            error = (shared - target) * l2 * (solution - guess)
+            guess, in_tableau, change = solution, rest, 0.0
+            if (error * error) @ inverse_l2 <= 1e-4 * goal * target:
+                break
+        found.append(solution)
+        if tableau.is_full or index + 1 == len(lambdas):
+            break
+        change = (target - lambdas[index + 1]) * pull
+    return np.array(found[1:])

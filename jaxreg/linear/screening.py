@@ -1,0 +1,68 @@
+"""Forecasting which columns the next block of λ needs. A wrong forecast costs only time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxreg.linear.scaling import Factors
+
+_MAX_BLOCK = 64
+C0, C1, A, B, D, RAT = 100, 0.3, 1.15, 50, 0.08, 0.2
+
+
+class Point(NamedTuple):
+    """A solution, or an attempt at one, over all columns."""
+
+    lam: float
+    coef: np.ndarray
+    correlation: np.ndarray
+
+
+class Forecast(NamedTuple):
+    """Correlations as a line in λ through the furthest point seen."""
+
+    lead: Point
+    slope: np.ndarray
+    # Columns that a failed attempt has shown to be needed.
+    wanted: np.ndarray
+
+
+def next_block(
+    start: Point, forecast: Forecast, factors: Factors, is_signed: np.ndarray, lambdas: np.ndarray
+) -> tuple[int, np.ndarray, np.ndarray]:
+    """How many of `lambdas` to take, the penalised columns for them, and each column's sign.
+
+    The columns that are active at `start` come first.
+    """
+    l1, (lead, slope, wanted) = factors.l1, forecast
+    is_active = start.coef != 0
+    active, is_candidate = np.flatnonzero(is_active & is_signed), is_signed & ~is_active
+
+    # Go as far as the line sends a limited number of columns into the model. More would make
+    # every pivot dearer, and fewer would mean more passes over the data.
+    at_zero = lead.correlation - lead.lam * slope
+    entry = np.abs(at_zero) / np.maximum(l1 - np.sign(at_zero) * slope, 1e-100)
+    entry *= is_candidate & (lead.coef == 0)
+    quota = int(C0 + C1 * len(active))
+    horizon = np.partition(entry, -quota)[-quota] if quota < len(entry) else 0
+    lowest = min(max(horizon, RAT * lead.lam), lead.lam)
+    if factors.l2.any():
+        # The block shares one ridge, which must be near each λ's own.
+        lowest = max(lowest, lambdas[0] / 2)
+    count = min(max(np.count_nonzero(lambdas >= lowest), 1), _MAX_BLOCK)
+
+    at_end = at_zero + lambdas[count - 1] * slope
+    margin = np.minimum(
+        lambdas[count - 1] * l1 - np.abs(at_end), lambdas[0] * l1 - np.abs(start.correlation)
+    )
+    # Normalised correlations are at most 1, so this puts them ahead of all others.
+    margin[wanted] -= 4
+    margin[~is_candidate] = np.inf
+    expected = min(np.count_nonzero(margin < 0), quota + len(wanted), 3 * quota)
+    room = min(int(A * expected + B + D * len(active)), np.count_nonzero(is_candidate))
+    inactive = np.argpartition(margin, room - 1)[:room]
+
+    now = start.correlation[inactive]
+    sides = np.where(np.abs(now) > 0.9 * start.lam * l1[inactive], now, at_end[inactive])
+    signs = np.copysign(1, np.concatenate([start.coef[active], sides]))
+    return count, np.concatenate([active, inactive]), signs

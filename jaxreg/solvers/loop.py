@@ -1,0 +1,161 @@
+"""The proximal-gradient step and loop, behind `ista`, `fista` and the linear models."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxreg.trees import PyTree, cast_like
+
+
+class Point(NamedTuple):
+    """A place where the smooth part has been evaluated."""
+
+    at: PyTree
+    value: jax.Array
+    gradient: PyTree
+
+
+class Iterate(NamedTuple):
+    params: PyTree
+    lookahead: Point
+    step_size: jax.Array
+    # Steps since the momentum last restarted.
+    age: jax.Array
+    optimality: jax.Array
+    num_steps: jax.Array
+    # Steps rejected in a row.
+    rejections: jax.Array
+    history: jax.Array
+
+
+_MAX_REJECTIONS = 60
+
+
+def _dot(a: PyTree, b: PyTree) -> jax.Array:
+    # Not `vdot`: it flattens sharded arrays, and accelerators round its products.
+    return jnp.asarray(sum(jax.tree.leaves(jax.tree.map(lambda x, y: jnp.sum(x * y), a, b))))
+
+
+def _norm(a: PyTree) -> jax.Array:
+    return jnp.sqrt(_dot(a, a))
+
+
+def _move(start: PyTree, length: Any, direction: PyTree) -> PyTree:
+    return cast_like(jax.tree.map(lambda x, d: x + length * d, start, direction), start)
+
+
+def _choose(condition: jax.Array, a: PyTree, b: PyTree) -> PyTree:
+    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), a, b)
+
+
+def _curvature(old: Point, new: Point, eps: float) -> jax.Array:
+    """A lower bound on the gradient's Lipschitz constant, from two points.
+
+    The change in gradient stays accurate near the optimum, where differences of values are only
+    rounding. The values catch a jump across a valley between two flat places.
+    """
+    shift = _move(new.at, -1, old.at)
+    distance = _norm(shift)
+    rounding = 100 * eps * (jnp.abs(old.value) + jnp.abs(new.value))
+    bend = new.value - old.value - _dot(old.gradient, shift) - rounding
+    by_gradient = _norm(_move(new.gradient, -1, old.gradient)) / distance
+    # Values can carry more rounding than their size shows, so they count only after a long move.
+    by_value = jnp.where(distance > eps**0.5 * 30 * _norm(new.at), 2 * bend / distance**2, 0)
+    return jnp.where(distance == 0, 0, jnp.maximum(by_gradient, by_value))
+
+
+def minimise(
+    value_and_grad: Callable[[PyTree], tuple[jax.Array, PyTree]],
+    prox: Callable[[PyTree, jax.Array], PyTree],
+    start: PyTree,
+    *,
+    tol: Any,
+    max_steps: Any,
+    eps: float,
+    momentum: bool = True,
+    restart: bool = True,
+    step_size: Any = None,
+    record: Callable[[PyTree], jax.Array] | None = None,
+) -> Iterate:
+    """Minimise a smooth function plus one with a prox, at one gradient evaluation per step.
+
+    Without a `step_size`, each step is checked against the curvature between the last two
+    lookahead points, which costs no extra evaluation. `eps` is the relative rounding of the
+    parameters. `record` gives a number to keep per step, and needs a static `max_steps`.
+    """
+    dtype = jnp.result_type(*jax.tree.leaves(start))
+
+    def evaluate(at: PyTree) -> Point:
+        value, gradient = value_and_grad(at)
+        return Point(at, value.astype(dtype), gradient)
+
+    first = evaluate(start)
+    start_slope, start_size = _norm(first.gradient), _norm(start)
+    # The gradient at the origin tells the problem's scale when the start is already optimal.
+    origin_slope = _norm(evaluate(jax.tree.map(jnp.zeros_like, start)).gradient)
+    far_slope = jnp.maximum(start_slope, jnp.where(jnp.isfinite(origin_slope), origin_slope, 0))
+
+    def step(state: Iterate) -> Iterate:
+        old, length = state.lookahead, state.step_size
+        params = prox(_move(old.at, -length, old.gradient), length)
+        stride, velocity = _move(params, -1, old.at), _move(params, -1, state.params)
+
+        # The proximal gradient, relative to the gradients that this problem has. It cannot be
+        # known to better than the rounding of the parameters.
+        reach = (_norm(params) + eps**2 * start_size) / length
+        scale = jnp.maximum(_norm(old.gradient), jnp.minimum(reach, far_slope))
+        scale = jnp.where(scale > 0, scale, reach)
+        residual = jnp.maximum(_norm(stride) / length, eps / 4 * reach)
+        optimality = jnp.where(residual == 0, 0, residual / scale)
+
+        age = jnp.where(restart & (_dot(stride, velocity) < 0), 0, state.age)
+        new = evaluate(_move(params, age / (age + 3), velocity) if momentum else params)
+        is_finite = jnp.isfinite(new.value + _norm(new.gradient) + residual)
+        if step_size is None:
+            load = jnp.where(is_finite, length * _curvature(old, new, eps), jnp.inf)
+            is_accepted = load <= 1
+            # At an exact fixed point, growth ends once rounding no longer limits the measure.
+            growth = jnp.where((_norm(stride) > 0) | (reach > scale), 1.05, 1)
+            growth = jnp.where((load < 1e-3) & (growth > 1), 2, growth)
+            length *= jnp.where(is_accepted, growth, jnp.clip(1 / load, 0.1, 0.5))
+            rejections = jnp.where(is_accepted, 0, state.rejections + 1)
+        else:
+            is_accepted, rejections = is_finite, jnp.where(is_finite, 0, _MAX_REJECTIONS)
+
+        params = _choose(is_accepted, params, state.params)
+        history = state.history
+        if record:
+            history = history.at[state.num_steps].set(record(params).astype(dtype))
+        return Iterate(
+            params,
+            _choose(is_accepted, new, old),
+            length.astype(dtype),
+            # Momentum survives one rejection. After more, it may be what overshoots.
+            jnp.where(is_accepted, age + 1, jnp.where(rejections > 1, 0, age)),
+            jnp.where(is_accepted, optimality, state.optimality).astype(dtype),
+            state.num_steps + 1,
+            rejections.astype(jnp.int32),
+            history,
+        )
+
+    def is_running(state: Iterate) -> jax.Array:
+        is_open = (state.optimality > tol) | (tol == 0)
+        return is_open & (state.num_steps < max_steps) & (state.rejections < _MAX_REJECTIONS)
+
+    # The first guess has the right units whatever the scale of the loss and the parameters.
+    guess = jnp.maximum(start_size / far_slope, jnp.abs(first.value) / far_slope / far_slope)
+    guess = jnp.where(jnp.isfinite(guess) & (guess > 0), guess, 1)
+    zero = jnp.zeros((), jnp.int32)
+    state = Iterate(
+        start,
+        first,
+        jnp.asarray(guess if step_size is None else step_size, dtype),
+        jnp.zeros((), dtype),
+        jnp.asarray(jnp.inf, dtype),
+        zero,
+        zero,
+        jnp.zeros(max_steps if record else 0, dtype),
+    )
+    return jax.lax.while_loop(is_running, step, state)

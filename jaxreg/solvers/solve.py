@@ -1,0 +1,228 @@
+"""`ista` and `fista`: a smooth loss plus a penalty, on any tree of parameters."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxreg.checks import ConvergenceWarning, Scalar, is_traced, positive_integer, scalar
+from jaxreg.closures import build_for
+from jaxreg.penalties.base import Penalty, check_penalty
+from jaxreg.penalties.terms import Term, prox_of_terms, value_of_terms
+from jaxreg.solvers.loop import minimise
+from jaxreg.trees import (
+    Leaves,
+    Path,
+    PerLeaf,
+    PyTree,
+    cast_like,
+    is_inexact,
+    named_leaves,
+    replace_leaves,
+    widen,
+)
+
+Loss = Callable[..., jax.Array]
+
+# By the bytes in the coarsest parameter dtype.
+_DEFAULT_TOL = {2: 2e-2, 4: 3e-6, 8: 1e-9}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Solution:
+    """The result of `ista` or `fista`.
+
+    Attributes:
+        params: the last finite iterate.
+        objective: loss + penalty there.
+        optimality: the norm of the proximal gradient, relative to the problem's gradients.
+        num_steps: the gradient evaluations in the loop, rejected steps included.
+        converged: whether `optimality` reached `tol`.
+        history: if asked for, the objective after each of `max_steps` steps. After the last step
+            that was taken, it repeats `objective`.
+    """
+
+    params: PyTree
+    objective: jax.Array
+    optimality: jax.Array
+    num_steps: jax.Array
+    converged: jax.Array
+    history: jax.Array | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Options:
+    """What a compiled solver is specialised to."""
+
+    momentum: bool
+    restart: bool
+    history_length: int
+    structure: Any
+    paths: tuple[Path, ...]
+    # Leaves that are not arrays, such as an Equinox module's activation function.
+    objects: tuple[tuple[Path, Any], ...]
+
+
+def _compile(loss: Loss) -> Callable[..., Solution]:
+    @functools.partial(jax.jit, static_argnums=0)
+    def solve(
+        options: _Options,
+        arrays: Leaves,
+        terms: list[Term],
+        args: tuple[Any, ...],
+        tol: Any,
+        max_steps: Any,
+        step_size: Any,
+    ) -> Solution:
+        start = {path: x for path, x in arrays.items() if is_inexact(x)}
+
+        def smooth(wide: Leaves) -> jax.Array:
+            leaves = arrays | cast_like(wide, start) | dict(options.objects)
+            params = jax.tree.unflatten(options.structure, [leaves[p] for p in options.paths])
+            return loss(params, *args)
+
+        def prox(wide: Leaves, step: jax.Array) -> Leaves:
+            return wide | prox_of_terms(terms, wide, PerLeaf.parse("step_size", step))
+
+        def objective(wide: Leaves) -> jax.Array:
+            return smooth(wide) + value_of_terms(terms, cast_like(wide, start))
+
+        coarsest = min((leaf.dtype for leaf in start.values()), key=lambda dtype: dtype.itemsize)
+        tol = _DEFAULT_TOL[coarsest.itemsize] if tol is None else tol
+        # Accelerators would otherwise round the loss's products far above the tolerance.
+        with jax.default_matmul_precision("highest"):
+            last = minimise(
+                jax.value_and_grad(smooth),
+                prox,
+                jax.tree.map(widen, start),
+                tol=tol,
+                max_steps=options.history_length or max_steps,
+                eps=float(jnp.finfo(coarsest).eps),
+                momentum=options.momentum,
+                restart=options.restart,
+                step_size=step_size,
+                record=objective if options.history_length else None,
+            )
+            value = objective(last.params)
+        history = jnp.where(jnp.arange(options.history_length) < last.num_steps, last.history, value)
+        return Solution(
+            cast_like(last.params, start),
+            value,
+            last.optimality,
+            last.num_steps,
+            (last.optimality <= tol) & jnp.isfinite(value),
+            history if options.history_length else None,
+        )
+
+    return solve
+
+
+def _solve(
+    loss: Loss,
+    params: PyTree,
+    penalty: Penalty,
+    args: tuple[Any, ...],
+    tol: Scalar | None,
+    max_steps: int,
+    step_size: Scalar | None,
+    history: bool,
+    momentum: bool,
+    restart: bool,
+) -> Solution:
+    if not callable(loss):
+        raise TypeError(f"`loss` must be a function `loss(params, *args)`, but got {loss!r}.")
+    if not isinstance(args, tuple | list):
+        raise TypeError("`args` must be a tuple. For one argument, write `args=(data,)`.")
+    if history or not is_traced(max_steps):
+        max_steps = positive_integer("max_steps", max_steps)
+    terms, _ = check_penalty(penalty).bind(params)
+    leaves = named_leaves(params)
+    arrays = {p: x for p, x in leaves.items() if hasattr(x, "dtype") or isinstance(x, float)}
+    objects = tuple((path, leaf) for path, leaf in leaves.items() if path not in arrays)
+    structure = jax.tree.structure(params)
+    options = _Options(momentum, restart, max_steps * history, structure, tuple(leaves), objects)
+    tol = None if tol is None else scalar("tol", tol)
+    step_size = None if step_size is None else scalar("step_size", step_size, low=1e-300)
+
+    solution = build_for(_compile, loss)(options, arrays, terms, args, tol, max_steps, step_size)
+    if not is_traced(solution) and not solution.converged:
+        warnings.warn(_explain(solution, max_steps), ConvergenceWarning, stacklevel=3)
+    return dataclasses.replace(solution, params=replace_leaves(params, solution.params))
+
+
+def _explain(solution: Solution, max_steps: int) -> str:
+    if solution.num_steps < max_steps or not jnp.isfinite(solution.objective):
+        return (
+            f"The solver stopped after {solution.num_steps} steps, because the loss or its gradient "
+            "is not finite at or next to the last iterate. Check the data for NaN and the loss "
+            "for a lower bound, and leave `step_size` unset."
+        )
+    return (
+        f"The solver did not converge in {max_steps} steps: optimality is {solution.optimality:.2g}. "
+        "Raise `max_steps` or `tol`, bring the inputs to one scale, or use float64. If the "
+        "parameters keep growing, the loss has no finite minimiser."
+    )
+
+
+def fista(
+    loss: Loss,
+    params: PyTree,
+    penalty: Penalty,
+    *,
+    args: tuple[Any, ...] = (),
+    tol: Scalar | None = None,
+    max_steps: int = 10_000,
+    step_size: Scalar | None = None,
+    restart: bool = True,
+    history: bool = False,
+) -> Solution:
+    """Minimise `loss(params, *args) + penalty.value(params)` by accelerated proximal gradients.
+
+    For a convex problem the objective's excess falls as 1/k², and with `restart` geometrically
+    if it is strongly convex near the solution. It works under `jit` and `vmap`, and compiles once
+    per `loss` and shapes.
+
+    Args:
+        loss: a smooth function with a scalar result.
+        params: the start, an array or any tree. Only its floating-point leaves are optimised.
+        penalty: any `Penalty` with a prox.
+        args: further arrays for `loss`. New data passed here does not recompile.
+        tol: the `optimality` to stop at. The default is 3e-6 in float32, 1e-9 in float64 and 2e-2
+            in half precision. With 0, all `max_steps` are taken.
+        max_steps: the most gradient evaluations.
+        step_size: a fixed step of at most 1 / L. By default it adapts to the loss.
+        restart: whether to drop the momentum when it points uphill.
+        history: whether to record the objective at each step, for one more loss evaluation each.
+
+    >>> import jaxreg
+    >>> def loss(w, target):
+    ...     return jnp.sum((w - target) ** 2) / 2
+    >>> fista(loss, jnp.zeros(2), jaxreg.l1(1.0), args=(jnp.array([3.0, 0.5]),)).params.round(4)
+    Array([2., 0.], dtype=float32)
+    """
+    return _solve(loss, params, penalty, args, tol, max_steps, step_size, history, True, restart)
+
+
+def ista(
+    loss: Loss,
+    params: PyTree,
+    penalty: Penalty,
+    *,
+    args: tuple[Any, ...] = (),
+    tol: Scalar | None = None,
+    max_steps: int = 10_000,
+    step_size: Scalar | None = None,
+    history: bool = False,
+) -> Solution:
+    """Like `fista` without momentum: the objective never rises, and its excess falls as 1/k.
+
+    >>> import jaxreg
+    >>> ista(lambda w: jnp.sum((w - 3) ** 2) / 2, jnp.zeros(1), jaxreg.l1(1.0)).params.round(4)
+    Array([2.], dtype=float32)
+    """
+    return _solve(loss, params, penalty, args, tol, max_steps, step_size, history, False, False)

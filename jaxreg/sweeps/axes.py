@@ -1,0 +1,80 @@
+"""Turning what users pass as an axis into arrays."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.checks import is_traced
+from jaxreg.trees import PyTree
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Axis:
+    """The values of one keyword, stacked along a leading axis of every leaf."""
+
+    stacked: PyTree
+    # Python numbers reach the function weakly typed, as in a direct call: a float32 learning rate
+    # would promote bfloat16 parameters.
+    is_weak: bool = dataclasses.field(metadata={"static": True})
+
+    def __len__(self) -> int:
+        return len(jax.tree.leaves(self.stacked)[0])
+
+    def take(self, index: jax.Array) -> PyTree:
+        value = jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], self.stacked)
+        if self.is_weak:
+            return jax.tree.map(lambda x: jax.lax.full_like(x.dtype.type(0).item(), x), value)
+        return value
+
+
+def listed(name: str, values: Any) -> Any:
+    """The values as an array or a list, which can be indexed by position."""
+    is_scalar = getattr(values, "ndim", None) == 0
+    if is_scalar or isinstance(values, str | Mapping | set) or not isinstance(values, Iterable):
+        raise TypeError(
+            f"The axis `{name}` must be a list or an array, but got {values!r}. Fix a constant "
+            "with `functools.partial`."
+        )
+    values = values if isinstance(values, jax.Array | np.ndarray) else list(values)
+    if len(values) == 0:
+        raise ValueError(f"The axis `{name}` is empty.")
+    return values
+
+
+def stack_axis(name: str, values: Any) -> Axis:
+    if not isinstance(values, list):
+        return Axis(_numbers(name, values), False)
+    if len({jax.tree.structure(value) for value in values}) > 1 or not jax.tree.leaves(values):
+        raise _not_traceable(name)
+
+    def stack(*leaves: Any) -> Any:
+        if len(set(map(np.shape, leaves))) > 1:
+            raise _not_traceable(name)
+        is_jax = any(isinstance(leaf, jax.Array) for leaf in leaves)
+        return jnp.stack(leaves) if is_jax else _numbers(name, np.array(leaves))
+
+    is_weak = all(type(leaf) in (int, float) for leaf in jax.tree.leaves(values))
+    return Axis(jax.tree.map(stack, *values), is_weak)
+
+
+def _numbers(name: str, array: Any) -> Any:
+    if is_traced(array) or isinstance(array, jax.Array):
+        return array
+    if not (jnp.issubdtype(array.dtype, jnp.number) or array.dtype == bool):
+        raise _not_traceable(name)
+    canonical = array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
+    if array.dtype.kind in "iu" and np.any(canonical != array):
+        raise ValueError(f"The axis `{name}` holds integers that do not fit {canonical.dtype}.")
+    return canonical
+
+
+def _not_traceable(name: str) -> TypeError:
+    return TypeError(
+        f"The values of the axis `{name}` must be numbers, keys, or arrays or pytrees of one shape "
+        "and structure, because they are traced. Loop over anything else in Python."
+    )

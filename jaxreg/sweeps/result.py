@@ -1,0 +1,139 @@
+"""What a sweep returns, and how its best point is chosen."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.tables import Table
+from jaxreg.trees import PyTree, is_inexact, named_leaves, path_name
+
+
+class Best(NamedTuple):
+    """The winning setting. `point` and `index` cover the axes that were not averaged over."""
+
+    point: dict[str, Any]
+    index: tuple[int, ...]
+    value: float
+
+
+@jax.tree_util.register_pytree_node_class
+@dataclasses.dataclass(frozen=True, repr=False)
+class SweepResult:
+    """The result of `sweep`.
+
+    Attributes:
+        outputs: what the function returns, with one leading axis per keyword, in order.
+        axes: the values of each keyword.
+    """
+
+    outputs: PyTree
+    axes: dict[str, Any]
+
+    def tree_flatten(self) -> tuple[tuple[PyTree, list[Any]], tuple[str, ...]]:
+        # Flattened by hand, because JAX would sort the axes.
+        return (self.outputs, list(self.axes.values())), tuple(self.axes)
+
+    @classmethod
+    def tree_unflatten(cls, names: tuple[str, ...], children: Any) -> "SweepResult":
+        return cls(children[0], dict(zip(names, children[1], strict=True)))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.axes.values()))
+
+    def __repr__(self) -> str:
+        grid = " × ".join(f"{len(values)} {name}" for name, values in self.axes.items())
+        names = [path_name(path) or "value" for path in named_leaves(self.outputs)]
+        return f"SweepResult({grid}; outputs: {', '.join(names[:10])}{', …' * (len(names) > 10)})"
+
+    def _scalars(self) -> dict[str, np.ndarray]:
+        """The outputs that are one number per run."""
+        return {
+            path_name(path) or "value": np.asarray(leaf)
+            for path, leaf in named_leaves(self.outputs).items()
+            if leaf.shape == self.shape and not jnp.issubdtype(leaf.dtype, jax.dtypes.extended)
+        }
+
+    def _point(self, names: Sequence[str], index: tuple[int, ...]) -> dict[str, Any]:
+        return {name: _plain(self.axes[name][i]) for name, i in zip(names, index, strict=True)}
+
+    def table(self) -> Table:
+        """One row per run, with its point and its scalar outputs."""
+        columns = {
+            f"output/{name}" if name in self.axes else name: values
+            for name, values in self._scalars().items()
+        }
+        return Table(
+            self._point(list(self.axes), index)
+            | {name: values[index].item() for name, values in columns.items()}
+            for index in np.ndindex(self.shape)
+        )
+
+    def _diverged(self) -> np.ndarray:
+        """The runs with an output that has no finite entry.
+
+        The metric alone does not tell: the accuracy of a network full of NaN is a finite number.
+        """
+        diverged = np.zeros(self.shape, bool)
+        for leaf in filter(is_inexact, jax.tree.leaves(self.outputs)):
+            within_run = tuple(range(len(self.shape), leaf.ndim))
+            is_lost = ~np.isfinite(np.asarray(leaf)).any(within_run)
+            # A NaN in every run is a placeholder, and ranks nothing.
+            if not is_lost.all():
+                diverged |= is_lost
+        return diverged
+
+    def _scores(self, metric: Any) -> np.ndarray:
+        if callable(metric):
+            scores = np.asarray(metric(self.outputs), float)
+            if scores.shape != self.shape:
+                raise ValueError(f"`metric` must return shape {self.shape}, not {scores.shape}.")
+            return scores
+        scalars = self._scalars()
+        name = next(iter(scalars)) if metric is None and len(scalars) == 1 else str(metric)
+        if name not in scalars:
+            raise ValueError(
+                f"`metric` must name an output with one number per run, out of {list(scalars)}, or "
+                f"be a function of all outputs, but got {metric!r}."
+            )
+        return scalars[name].astype(float)
+
+    def best(
+        self,
+        metric: str | int | Callable[[PyTree], Any] | None = None,
+        mode: str = "min",
+        mean_over: str | Sequence[str] | None = None,
+    ) -> Best:
+        """The setting with the best metric. A setting with a diverged run cannot win.
+
+        Args:
+            metric: the path of a scalar output, or a function from `outputs` to one number per
+                run. It may be left out if there is only one scalar output.
+            mode: "min" or "max".
+            mean_over: axes to average over first, such as "seed".
+        """
+        if mode not in ("min", "max"):
+            raise ValueError(f'`mode` must be "min" or "max", but got {mode!r}.')
+        names = list(self.axes)
+        averaged = [mean_over] if isinstance(mean_over, str) else list(mean_over or ())
+        if not set(averaged) <= set(names):
+            raise ValueError(f"`mean_over` must be among the axes {names}, but got {mean_over!r}.")
+        scores = self._scores(metric)
+        scores = np.where(np.isfinite(scores) & ~self._diverged(), scores, np.nan)
+        means = np.asarray(scores.mean(tuple(map(names.index, averaged))))
+        if np.isnan(means).all():
+            raise ValueError("Every setting has a diverged run, so none is best. See `table()`.")
+        winner = np.nanargmin(means if mode == "min" else -means)
+        index = tuple(map(int, np.unravel_index(winner, means.shape)))
+        kept = [name for name in names if name not in averaged]
+        return Best(self._point(kept, index), index, float(means[index]))
+
+
+def _plain(value: Any) -> Any:
+    """A Python number for a numeric scalar, and anything else as it is."""
+    is_number = getattr(value, "ndim", None) == 0 and jnp.issubdtype(value.dtype, jnp.number)
+    return value.item() if is_number else value
