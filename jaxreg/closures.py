@@ -40,7 +40,9 @@ class _Snapshot:
         # Held so that their ids stay taken.
         self.captured = list(_captured(function, set()))
         # Each attribute access makes a new bound method.
-        owner = (function.__self__, function.__func__) if inspect.ismethod(function) else (function,)
+        owner = (
+            (function.__self__, function.__func__) if inspect.ismethod(function) else (function,)
+        )
         self.key = tuple(x.hex() if type(x) is float else id(x) for x in (*owner, *self.captured))
 
     def __hash__(self) -> int:

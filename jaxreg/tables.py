@@ -13,7 +13,9 @@ class Table(list[dict[str, Any]]):
             return "(no rows)"
         lines = [list(map(_cell, self[0])), *([*map(_cell, row.values())] for row in self)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        aligners = [str.ljust if isinstance(value, str) else str.rjust for value in self[0].values()]
+        aligners = [
+            str.ljust if isinstance(value, str) else str.rjust for value in self[0].values()
+        ]
         return "\n".join(
             "  ".join(
                 align(cell, width)

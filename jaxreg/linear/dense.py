@@ -40,7 +40,9 @@ class DenseDesign:
         self._is_weighted = is_weighted = np.ptp(weights) > 0
         for part, tile in self._tiles(in_place=not is_weighted):
             mean[part] = weights @ tile
-            squares[part] = weights @ tile**2 if is_weighted else np.einsum("ij,ij->j", tile, tile) / n
+            squares[part] = (
+                weights @ tile**2 if is_weighted else np.einsum("ij,ij->j", tile, tile) / n
+            )
         variance = squares - mean**2
         sd = np.sqrt(np.maximum(variance, 0))
         # Centring as a correction loses digits if a column lies far from zero, or is constant.
@@ -72,7 +74,9 @@ class DenseDesign:
         block = self.X[:, index].T - self.centre[index, None]
         if self._is_weighted:
             block *= self.root_weights
-        block *= self._inverse_scale[index, None] * (1 if self._is_weighted else self.root_weights[0])
+        block *= self._inverse_scale[index, None] * (
+            1 if self._is_weighted else self.root_weights[0]
+        )
         return block
 
     def chunks(self) -> Iterator[tuple[slice, np.ndarray]]:

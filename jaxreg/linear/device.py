@@ -115,9 +115,13 @@ class _Problem:
             # An error in the correlations counts in proportion to the distance from the optimum,
             # which the last correction bounds.
             gap += 2 * jnp.sum(noise * jnp.abs(delta) + 2 * self.eps * l1 * jnp.abs(coef), axis=1)
-            gap = after_rounding(gap, 2 * self.eps * jnp.abs(coef).sum(1))
+            sizes = jnp.abs(coef).sum(1) + 2 * (self.moments.y_scale > 0)
+            # A ridge's gap can be as tight as the excess itself, so it gets a margin too.
+            gap = after_rounding(1.1 * gap, 2 * self.eps * sizes)
 
-            is_growing = jnp.any((state.coef == 0) & (jnp.abs(after) > 1.1 * l1) & (delta == 0) & (l1 > 0))
+            is_growing = jnp.any(
+                (state.coef == 0) & (jnp.abs(after) > 1.1 * l1) & (delta == 0) & (l1 > 0)
+            )
             was_open = is_open(state)
             return _Round(
                 coef,
@@ -171,7 +175,9 @@ def solve_path(
     moments, (l1, l2) = problem.moments, problem.factors
     if lambdas is None:
         is_ridge = jnp.all(factors.l1 == 0)
-        ends = grid_ends(problem.top(_has_weights(factors)), problem.factors, is_ridge, data.X.shape)
+        ends = grid_ends(
+            problem.top(_has_weights(factors)), problem.factors, is_ridge, data.X.shape
+        )
         lambdas = ends[0] * (ends[1] / ends[0]) ** jnp.linspace(0, 1, num_lambdas, dtype=ends.dtype)
     lambdas = lambdas.astype(problem.dtype)
 

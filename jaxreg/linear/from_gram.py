@@ -16,6 +16,8 @@ _CONVEXITY = 0.02
 # The error of such a product relative to its size. BLAS adds some hundred terms in sequence, and
 # this allows for all their roundings going one way, as they can on discrete data.
 _SINGLE_ROUNDING = 1e-5
+# With fewer multiplications than this, there is too little time to save.
+_SINGLE_FROM_PRODUCTS = 2**32
 
 
 def _products(
@@ -24,7 +26,9 @@ def _products(
     """ZᵀWZ up to a factor, for Z = [X − origin, y − origin, 1], by chunks of rows."""
     n, p = X.shape
     root_weights = np.sqrt(weights / weights.max()) if np.ptp(weights) > 0 else None
-    is_in_place = X.dtype == dtype and X.flags.forc and root_weights is None and not origin[:p].any()
+    is_in_place = (
+        X.dtype == dtype and X.flags.forc and root_weights is None and not origin[:p].any()
+    )
     rows = min(n, max(2**23 // p, p) if is_in_place else max(min(2**22 // p, n // 2), p))
     buffer = np.empty((0 if is_in_place else rows, p), dtype, "F" if X.flags.f_contiguous else "C")
     x_origin = origin[:p].astype(np.result_type(X, dtype))
@@ -116,11 +120,16 @@ def from_gram(
 ) -> FromGram:
     """The loss from float32 products if that pays and can be certified, else from float64."""
     n, p = X.shape
-    if allow_single and n >= 16 * p and n * p * p >= 2**32:
+    if allow_single and n >= 16 * p and n * p * p >= _SINGLE_FROM_PRODUCTS:
         # A cheap look at some rows and columns turns most collinear data away.
         rows, columns = slice(0, n, max(n // 2048, 1)), slice(0, 256)
         if (total := weights[rows].sum()) > 0:
-            pilot = FromGram(X[rows, columns], y[rows], weights[rows] / total, intercept, np.float32)
-            if pilot.is_reliable() and (loss := FromGram(X, y, weights, intercept, np.float32)).is_reliable():
+            pilot = FromGram(
+                X[rows, columns], y[rows], weights[rows] / total, intercept, np.float32
+            )
+            if (
+                pilot.is_reliable()
+                and (loss := FromGram(X, y, weights, intercept, np.float32)).is_reliable()
+            ):
                 return loss
     return FromGram(X, y, weights, intercept, np.float64)

@@ -59,6 +59,10 @@ class FromRows(Loss):
             residuals = self.y - spread(coef, slots, size) @ self._columns[:size]
         else:
             residuals = self.y - self.design.combine(spread(coef, columns, self.design.shape[1]))
+        return self.centred(residuals)
+
+    def centred(self, residuals: np.ndarray) -> np.ndarray:
+        """Remove, in place, what rounding has left of the intercept's direction."""
         if self._intercept:
             root_weights = self.design.root_weights
             residuals -= (residuals @ root_weights)[:, None] * root_weights

@@ -37,7 +37,9 @@ def _from_rows(data: Data, intercept: bool) -> FromRows:
     return FromRows(DenseDesign(data.X, data.weights, intercept), data.y, intercept, capacity)
 
 
-def _choose_loss(data: Data, intercept: bool, count: int, is_ridge: bool, allow_single: bool) -> Loss:
+def _choose_loss(
+    data: Data, intercept: bool, count: int, is_ridge: bool, allow_single: bool
+) -> Loss:
     """The whole Gram matrix if it is small, or cheaper than `count` products with the data."""
     n, p = data.X.shape
     pays = p <= 500 or (p <= 500 + 25 * count and 4 * p <= n)
@@ -63,7 +65,12 @@ def _with_waypoints(lambdas: np.ndarray, top: float) -> np.ndarray:
 
 
 def _solve(
-    loss: Loss, null: NullModel, grid: np.ndarray, is_wanted: np.ndarray, goal: float, max_columns: int
+    loss: Loss,
+    null: NullModel,
+    grid: np.ndarray,
+    is_wanted: np.ndarray,
+    goal: float,
+    max_columns: int,
 ) -> Iterator[Block]:
     """Blocks for every wanted row of a decreasing grid. A later one replaces an earlier."""
     factors, (p,) = null.factors, null.factors.l1.shape
@@ -156,16 +163,24 @@ def solve_path(
     grid_row = np.searchsorted(-grid, -lambdas)
     is_wanted = np.bincount(grid_row, minlength=len(grid)) > 0
 
-    coef, constant, gap = np.zeros((count, p), dtype), np.zeros(count, dtype), np.full(count, np.nan)
+    coef, constant, gap = (
+        np.zeros((count, p), dtype),
+        np.zeros(count, dtype),
+        np.full(count, np.nan),
+    )
     for block in _solve(loss, null, grid, is_wanted, tol / 4, _max_columns(data.X)):
         places, which = np.nonzero(grid_row[:, None] == block.rows)
         if not len(places):
             continue
         block = block.part(which)
-        block = block._replace(gap=after_rounding(block.gap, loss.inexactness(block.columns, block.coef)))
+        block = block._replace(
+            gap=after_rounding(block.gap, loss.inexactness(block.columns, block.coef))
+        )
         l2 = lambdas[places, None] * null.factors.l2[block.columns]
         coef[places[~np.isnan(gap[places])]] = 0
-        coef[places[:, None], block.columns], constant[places], gap[places] = _in_callers_units(block, l2, loss.moments, dtype)
+        coef[places[:, None], block.columns], constant[places], gap[places] = _in_callers_units(
+            block, l2, loss.moments, dtype
+        )
     if loss.rounding and not np.all(gap <= tol):
         return solve_path(data, factors, lambdas, tol, intercept, standardize, count, dtype, False)
     return lambdas.astype(dtype), coef, constant, gap.astype(dtype)

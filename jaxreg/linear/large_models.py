@@ -7,7 +7,13 @@ import numpy as np
 import scipy.linalg
 
 from jaxreg.linear.from_rows import FromRows
-from jaxreg.linear.refinement import BLOCK_SIZE, MAX_ROUNDS, corrections, hessian_of, net_correlation
+from jaxreg.linear.refinement import (
+    BLOCK_SIZE,
+    MAX_ROUNDS,
+    corrections,
+    hessian_of,
+    net_correlation,
+)
 from jaxreg.linear.scaling import Factors, reciprocal
 from jaxreg.linear.working_sets import Block, NullModel, certify
 
@@ -32,12 +38,14 @@ def wide_ridge(loss: FromRows, null: NullModel, lambdas: np.ndarray) -> Iterator
     for start in range(0, len(lambdas), 2 * BLOCK_SIZE):
         lams = lambdas[start : start + 2 * BLOCK_SIZE]
         dual = loadings * reciprocal(values * is_real + lams[:, None]) @ vectors.T
-        coef = design.correlate(dual) * variances
+        coef = design.correlate(loss.centred(dual)) * variances
         if len(null.columns):
             rest = (loss.y - design.combine(coef)) @ free
             coef[:, null.columns] = np.linalg.solve(triangle, rest.T).T
         columns = np.arange(p)
-        gap, _ = certify(null.factors, lams, columns, coef, loss.evaluate(loss.states(columns, coef)))
+        gap, _ = certify(
+            null.factors, lams, columns, coef, loss.evaluate(loss.states(columns, coef))
+        )
         yield Block(start + np.arange(len(lams)), columns, coef, gap)
 
 
@@ -57,7 +65,12 @@ def _float32_columns(loss: FromRows) -> jax.Array:
 
 
 def matrix_free(
-    loss: FromRows, factors: Factors, lambdas: np.ndarray, rows: np.ndarray, start: np.ndarray, goal: float
+    loss: FromRows,
+    factors: Factors,
+    lambdas: np.ndarray,
+    rows: np.ndarray,
+    start: np.ndarray,
+    goal: float,
 ) -> Iterator[Block]:
     """Solve these rows by float32 FISTA on all columns, refined and certified in float64."""
     loss.forget()

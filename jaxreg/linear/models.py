@@ -9,7 +9,14 @@ import numpy as np
 
 from jaxreg.checks import ConvergenceWarning, Scalar, is_traced, positive_integer, scalar
 from jaxreg.linear import device, host
-from jaxreg.linear.inputs import Data, as_matrix, column_names, read_data, read_lambdas, read_penalty
+from jaxreg.linear.inputs import (
+    Data,
+    as_matrix,
+    column_names,
+    read_data,
+    read_lambdas,
+    read_penalty,
+)
 from jaxreg.linear.results import LinearFit, LinearPath
 from jaxreg.linear.scaling import Array, Factors
 from jaxreg.penalties.base import Penalty
@@ -64,7 +71,11 @@ def _solve(
     result = LinearPath(coef, constant, gap, gap <= tol, job.feature_names, lambdas)
     if not is_traced(result) and not result.converged.all():
         worst = np.argmax(gap)
-        cure = "raise `tol`" if coef.dtype == np.float64 else "pass `X` as float64 (a NumPy array needs no x64 mode), raise `tol`"
+        cure = (
+            "raise `tol`"
+            if coef.dtype == np.float64
+            else "pass `X` as float64 (a NumPy array needs no x64 mode), raise `tol`"
+        )
         warnings.warn(
             f"{np.sum(~result.converged)} of {len(gap)} fits have a duality gap above tol={tol:g}, "
             f"up to {gap[worst]:.2g} at lam={lambdas[worst]:.3g}. Rounding hides the optimum when "
@@ -179,5 +190,6 @@ def lambda_max(
         )
     arguments = job.data, job.factors, bool(intercept), bool(standardize)
     return _deliver(
-        job, host.lambda_max(*arguments, job.dtype) if job.on_host else device.lambda_max(*arguments)
+        job,
+        host.lambda_max(*arguments, job.dtype) if job.on_host else device.lambda_max(*arguments),
     )

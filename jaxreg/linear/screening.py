@@ -7,7 +7,8 @@ import numpy as np
 from jaxreg.linear.scaling import Factors
 
 _MAX_BLOCK = 64
-C0, C1, A, B, D, RAT = 100, 0.3, 1.15, 50, 0.08, 0.2
+# Candidates beyond those that the forecast sends into the model.
+_SPARE_COLUMNS = 50
 
 
 class Point(NamedTuple):
@@ -43,9 +44,9 @@ def next_block(
     at_zero = lead.correlation - lead.lam * slope
     entry = np.abs(at_zero) / np.maximum(l1 - np.sign(at_zero) * slope, 1e-100)
     entry *= is_candidate & (lead.coef == 0)
-    quota = int(C0 + C1 * len(active))
+    quota = int(100 + 0.3 * len(active))
     horizon = np.partition(entry, -quota)[-quota] if quota < len(entry) else 0
-    lowest = min(max(horizon, RAT * lead.lam), lead.lam)
+    lowest = min(max(horizon, lead.lam / 5), lead.lam)
     if factors.l2.any():
         # The block shares one ridge, which must be near each λ's own.
         lowest = max(lowest, lambdas[0] / 2)
@@ -59,7 +60,9 @@ def next_block(
     margin[wanted] -= 4
     margin[~is_candidate] = np.inf
     expected = min(np.count_nonzero(margin < 0), quota + len(wanted), 3 * quota)
-    room = min(int(A * expected + B + D * len(active)), np.count_nonzero(is_candidate))
+    room = min(
+        int(1.15 * expected + 0.08 * len(active)) + _SPARE_COLUMNS, np.count_nonzero(is_candidate)
+    )
     inactive = np.argpartition(margin, room - 1)[:room]
 
     now = start.correlation[inactive]

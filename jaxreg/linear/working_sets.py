@@ -134,8 +134,12 @@ class PathSolver:
             yield Block(rows, columns, coef, gap)
             if len(failed := np.flatnonzero(~(gap <= self.goal))):
                 first, last = rows[failed[[0, -1]]]
-                start = self._point(self.lambdas[first], columns, coef[failed[0]], at.correlation[failed[0]])
-                yield from (block for block, _ in self._march(start, first, last + 1, is_hopeful=False))
+                start = self._point(
+                    self.lambdas[first], columns, coef[failed[0]], at.correlation[failed[0]]
+                )
+                yield from (
+                    block for block, _ in self._march(start, first, last + 1, is_hopeful=False)
+                )
 
     def _march(
         self, start: Point, done: int, end: int, is_hopeful: bool
@@ -147,7 +151,9 @@ class PathSolver:
         stalls = 0
         while done < end:
             pending = self.lambdas[done:end]
-            count, signed, signs = next_block(start, forecast, self.factors, self._is_signed, pending)
+            count, signed, signs = next_block(
+                start, forecast, self.factors, self._is_signed, pending
+            )
             columns = np.concatenate([unsigned, signed])
             if len(columns) > self.max_columns:
                 return
@@ -163,7 +169,9 @@ class PathSolver:
             gap, first = np.full(count, np.nan), count - 1
             if is_hopeful:
                 at = self.loss.glance(states[first:])
-                last_gap, violators = certify(self.factors, pending[first:count], columns, coef[first:], at)
+                last_gap, violators = certify(
+                    self.factors, pending[first:count], columns, coef[first:], at
+                )
             if is_hopeful and last_gap[0] <= self.goal:
                 passed = count
             else:

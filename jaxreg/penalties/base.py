@@ -74,7 +74,9 @@ class Penalty(abc.ABC):
 
 def check_penalty(penalty: Any) -> Penalty:
     if not isinstance(penalty, Penalty):
-        raise TypeError(f"`penalty` must be a Penalty such as `jaxreg.l1(0.1)`, but got {penalty!r}.")
+        raise TypeError(
+            f"`penalty` must be a Penalty such as `jaxreg.l1(0.1)`, but got {penalty!r}."
+        )
     return penalty
 
 

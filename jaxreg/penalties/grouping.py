@@ -69,7 +69,9 @@ class IdGroups:
 
     # Per rule: the leaves it covers (None for all), and its ids as their shape and int32 bytes,
     # which can be hashed.
-    rules: tuple[tuple[Selector | None, tuple[int, ...], bytes], ...] = dataclasses.field(repr=False)
+    rules: tuple[tuple[Selector | None, tuple[int, ...], bytes], ...] = dataclasses.field(
+        repr=False
+    )
     count: int
     spans_leaves = True
 

@@ -61,7 +61,9 @@ def total_variation(x: Any, threshold: Any, *, axis: int = -1) -> jax.Array:
     """
     if threshold.ndim or not x.ndim:
         raise ValueError("Total variation needs one number as `threshold`, and a non-scalar `x`.")
-    denoise = jnp.vectorize(lambda row: _taut_string(row, -threshold, threshold), signature="(n)->(n)")
+    denoise = jnp.vectorize(
+        lambda row: _taut_string(row, -threshold, threshold), signature="(n)->(n)"
+    )
     denoised = jnp.moveaxis(denoise(jnp.moveaxis(x, axis, -1)), -1, axis)
     return jnp.where(threshold == 0, x, denoised)
 

@@ -109,7 +109,9 @@ def _compile(loss: Loss) -> Callable[..., Solution]:
                 record=objective if options.history_length else None,
             )
             value = objective(last.params)
-        history = jnp.where(jnp.arange(options.history_length) < last.num_steps, last.history, value)
+        history = jnp.where(
+            jnp.arange(options.history_length) < last.num_steps, last.history, value
+        )
         return Solution(
             cast_like(last.params, start),
             value,

@@ -49,7 +49,9 @@ def plan_chunks(probe: Any, points: int) -> Plan:
     threads = min(cores or 1, in_memory, points)
     largest = min(_CPU_CACHE_BYTES // max(*sizes, 1), in_memory // threads)
     # A batch of kernels becomes a grouped convolution, which is several times slower on a CPU.
-    is_grouped = any(eqn.params.get("feature_group_count", 1) % PROBE_SIZE == 0 for eqn in equations)
+    is_grouped = any(
+        eqn.params.get("feature_group_count", 1) % PROBE_SIZE == 0 for eqn in equations
+    )
     if is_grouped or largest < 4:
         return Plan(1, threads)
     # Below 8 points, a second thread gains less than a halved batch loses.

@@ -41,7 +41,11 @@ class _Program:
         return jax.vmap(one)(start + jnp.arange(size, dtype=jnp.int32))
 
     def run(
-        self, names: tuple[str, ...], axes: list[Axis], chunk_size: int | None, progress: bool | None
+        self,
+        names: tuple[str, ...],
+        axes: list[Axis],
+        chunk_size: int | None,
+        progress: bool | None,
     ) -> PyTree:
         shape = tuple(map(len, axes))
         points = math.prod(shape)
@@ -91,7 +95,9 @@ def _with_progress(
     from tqdm.auto import tqdm  # Slow to import in a notebook.
 
     delay = 0 if progress else _PROGRESS_DELAY_SECONDS
-    with tqdm(total=points, desc="sweep", unit="run", delay=delay, disable=progress is False) as bar:
+    with tqdm(
+        total=points, desc="sweep", unit="run", delay=delay, disable=progress is False
+    ) as bar:
         for index, chunk in enumerate(chunks):
             bar.update(min(size, points - index * size))
             yield chunk

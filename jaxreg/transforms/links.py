@@ -9,7 +9,13 @@ import optax
 from jaxreg.penalties.base import Penalty, atoms
 from jaxreg.penalties.non_convex import L0
 from jaxreg.penalties.terms import prox_of_terms
-from jaxreg.transforms.shared import PenaltyOrSchedule, bind_at, penalty_at, penalty_gradient, update_towards
+from jaxreg.transforms.shared import (
+    PenaltyOrSchedule,
+    bind_at,
+    penalty_at,
+    penalty_gradient,
+    update_towards,
+)
 from jaxreg.trees import PerLeaf, PyTree, named_leaves, replace_leaves, widen
 
 

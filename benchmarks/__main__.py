@@ -1,0 +1,56 @@
+"""Run the benchmarks and print their tables as Markdown."""
+
+import argparse
+import contextlib
+import importlib.metadata
+import os
+import platform
+import sys
+from pathlib import Path
+
+import jax
+
+from benchmarks import fista, paths, sweeps, training
+
+SECTIONS = {
+    "paths": paths.run,
+    "interfaces": paths.run_interfaces,
+    "fista": fista.run,
+    "sweeps": sweeps.run,
+    "step": training.run_step,
+    "training": training.run_quality,
+}
+PACKAGES = "jaxreg jax optax numpy scipy scikit-learn celer skglm jaxopt".split()  # noqa: SIM905
+
+
+def describe_machine() -> str:
+    cpu = platform.processor() or platform.machine()
+    with contextlib.suppress(OSError, StopIteration):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        cpu = next(line.split(": ")[1] for line in lines if line.startswith("model name"))
+    versions = [f"Python {platform.python_version()}"]
+    for package in PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions.append(f"{package} {importlib.metadata.version(package)}")
+    device = jax.devices()[0].device_kind
+    return f"{cpu}, {os.cpu_count()} cores; JAX device: {device}.\n{', '.join(versions)}."
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)} (default: all)")
+    parser.add_argument("--data", type=Path, help="a folder of real data; see docs/benchmarks.md")
+    parser.add_argument("--problems", nargs="+", help="only these path problems")
+    parser.add_argument("--solvers", nargs="+", help="only these peers on the paths")
+    parser.add_argument("--adelie-python", default=sys.executable, help="a Python with adelie")
+    parser.add_argument("--rscript", default="Rscript", help="an Rscript with glmnet")
+    options = parser.parse_args()
+    if unknown := set(options.sections) - set(SECTIONS):
+        parser.error(f"unknown sections: {sorted(unknown)}")
+    print(describe_machine())
+    for name in options.sections or SECTIONS:
+        print(f"\n## {name}\n", flush=True)
+        SECTIONS[name](options)
+
+
+main()

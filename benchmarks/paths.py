@@ -1,0 +1,160 @@
+"""Lasso paths: jaxreg at its defaults against each peer at its best, under one referee."""
+
+import argparse
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import jaxreg
+from benchmarks import problems
+from benchmarks.measure import duration, header, race, row
+
+Report = dict[str, Any]
+
+TIME_LIMIT = 45
+# Per peer: the exponent of the loosest tolerance worth trying, its dtypes, its thread counts.
+PEERS = {
+    "adelie": (7, ["float64", "float32"], sorted({1, os.cpu_count() or 1})),
+    "scikit-learn": (2.5, ["float64", "float32"], [0]),
+    "glmnet": (8, ["float64"], [0]),
+    "celer": (3, ["float64"], [0]),
+    "skglm": (2, ["float64"], [0]),
+}
+
+
+def _work(options: argparse.Namespace, **job: Any) -> Report:
+    """A worker's report, which is empty if it is not installed, too slow or not accurate."""
+    python = options.adelie_python if job["solver"] == "adelie" else sys.executable
+    job |= {"rscript": options.rscript, "started": time.time()}
+    with subprocess.Popen(
+        [python, "-m", "benchmarks.path_worker", json.dumps(job)],
+        cwd=Path(__file__).parents[1],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ) as process:
+        try:
+            output = process.communicate(timeout=TIME_LIMIT)[0]
+        except subprocess.TimeoutExpired:
+            # The whole group, or R would run on beside the next measurement.
+            os.killpg(process.pid, signal.SIGKILL)
+            return {}
+    report = json.loads(output.splitlines()[-1]) if process.returncode == 0 else {}
+    return report and job | report
+
+
+def _again(options: argparse.Namespace, report: Report) -> Report:
+    """The same setting in a fresh process, which gives a true first call."""
+    job = {key: report[key] for key in ("folder", "solver", "dtype", "order", "threads")}
+    fresh = _work(options, **job, tolerances=[report["tol"]]) or report
+    return fresh | {"warm": min(report["warm"], fresh["warm"])}
+
+
+def _race_one(options: argparse.Namespace, folder: str) -> tuple[list[Report], list[Report]]:
+    ours = [
+        _work(
+            options,
+            folder=folder,
+            solver="jaxreg",
+            dtype=dtype,
+            order="C",
+            threads=0,
+            tolerances=[1e-6],
+        )
+        for dtype in ("float64", "float32")
+    ]
+    if not all(ours):
+        raise RuntimeError("jaxreg failed the referee, or is not installed.")
+    peers = []
+    for name in options.solvers or PEERS:
+        loosest, dtypes, thread_counts = PEERS[name]
+        job = {"folder": folder, "solver": name, "order": "F"}
+        tolerances = (10 ** -np.arange(loosest, loosest + 6, 0.5)).tolist()
+        reports = [
+            _work(options, **job, dtype=dtype, threads=threads, tolerances=tolerances)
+            for dtype, threads in itertools.product(dtypes, thread_counts)
+        ]
+        if any(reports):
+            peers.append(min(filter(None, reports), key=lambda report: report["warm"]))
+    return [_again(options, report) for report in ours], [_again(options, r) for r in peers]
+
+
+def _problems(options: argparse.Namespace) -> list[tuple[str, Any]]:
+    available = problems.available(options.data)
+    return [(name, available[name]) for name in options.problems or available]
+
+
+def run(options: argparse.Namespace) -> None:
+    print(f"A peer is left out where it is not installed or does not pass in {TIME_LIMIT} s.\n")
+    header("problem", "solver", "setting", "warm", "first call", "process", "memory", "excess")
+    summary = []
+    for name, load in _problems(options):
+        X, y = load()
+        lambdas = problems.grid(X, y)
+        reference = jaxreg.path(X, y, jaxreg.l1(), lambdas=lambdas, tol=1e-10)
+        best = problems.objectives(X, y, lambdas, reference.coef, reference.intercept)
+        arrays = {"y": y, "lambdas": lambdas, "best": best}
+        with tempfile.TemporaryDirectory() as folder:
+            for part, array in arrays.items():
+                np.save(Path(folder) / part, array)
+            for dtype, order in itertools.product(("float64", "float32"), "CF"):
+                np.save(Path(folder) / f"X_{dtype}_{order}", np.asarray(X, dtype, order))
+            ours, peers = _race_one(options, folder)
+        # The reference comes from jaxreg, so the peers get their say in the best known value.
+        best = np.min([best, *(report["objectives"] for report in ours + peers)], axis=0)
+        label = f"{name}, {X.shape[0]:,} × {X.shape[1]:,}"
+        for report in ours + peers:
+            threads = f", {report['threads']} thread(s)" if report["threads"] else ""
+            row(
+                label if report is ours[0] else "",
+                f"{report['solver']} {report['version']}",
+                f"{report['dtype']}, tol {report['tol']:.0e}{threads}",
+                *(
+                    duration(report[key]) if key in report else ""
+                    for key in ("warm", "first", "process")
+                ),
+                f"{report['memory']:.0f} MB" if "memory" in report else "",
+                f"{(report['objectives'] - best).max():.0e}",
+            )
+        if peers:
+            fastest = min(peers, key=lambda report: report["warm"])
+            ratios = [f"{fastest['warm'] / report['warm']:.1f}×" for report in ours]
+            summary.append((label, f"{fastest['solver']}, {duration(fastest['warm'])}", *ratios))
+    print()
+    header("problem", "fastest peer", "jaxreg, float64 input", "jaxreg, float32 input")
+    for line in summary:
+        row(*line)
+
+
+def _time_interfaces(X: np.ndarray, y: np.ndarray) -> list[str]:
+    lam = float(jaxreg.lambda_max(X, y, jaxreg.l1())) / 20
+    on_device = jax.device_put((X, y))
+    jitted = jax.jit(lambda X, y, lam: jaxreg.fit(X, y, jaxreg.l1(lam)))
+    calls = [
+        lambda: jaxreg.fit(X, y, jaxreg.l1(lam)),
+        lambda: jitted(*on_device, lam),
+        lambda: jaxreg.path(*on_device, jaxreg.l1()),
+        lambda: jaxreg.path(X, y, jaxreg.elastic_net()),
+        lambda: jaxreg.path(X, y, jaxreg.l2()),
+    ]
+    timings = [race(call, repeats=3) for call in calls]
+    return [f"{duration(warm)} ({duration(first)})" for (first,), (warm,) in timings]
+
+
+def run_interfaces(options: argparse.Namespace) -> None:
+    print("Warm time (first call). Single fits are at λ_max / 20.\n")
+    header(
+        "problem", "`fit`", "`jit(fit)`", "`path`, JAX float32", "elastic-net path", "ridge path"
+    )
+    for name, load in _problems(options):
+        row(name, *_time_interfaces(*load()))

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture(params=["host", "device"])
+def engine(request):
+    return request.param
