@@ -1,4 +1,4 @@
-"""`jaxreg.fista` at its defaults against JAXopt's, in time to the same accuracy."""
+"""`jaxreg.fista` against JAXopt's, both jitted, in time to the same accuracy."""
 
 import argparse
 import importlib.util
@@ -72,11 +72,11 @@ def _compare(loss: Callable[..., Any], n: int, p: int, correlation: float, depth
         <= REFEREE_TOL
     )
 
-    def matched() -> jax.Array:
-        return jaxreg.fista(loss, start, jaxreg.l1(lam), args=data, tol=tol).params
-
+    jitted = jax.jit(
+        lambda *data: jaxreg.fista(loss, start, jaxreg.l1(lam), args=data, tol=tol).params
+    )
     jax.clear_caches()
-    first, warm = race(matched, peer(int(state.iter_num)), ours, repeats=15)
+    first, warm = race(lambda: jitted(*data), peer(int(state.iter_num)), ours, repeats=31)
     row(
         f"{loss.__name__}, {n:,} × {p:,}",
         f"{duration(warm[1])} ({duration(first[1])})",
@@ -92,6 +92,6 @@ def run(options: argparse.Namespace) -> None:
         return
     warnings.filterwarnings("ignore", "JAXopt is no longer maintained")
     print(f"Warm time (first call) to an excess of {REFEREE_TOL:g} of the starting objective.\n")
-    header("L1 problem", "JAXopt", "jaxreg", "speed-up", "jaxreg at its default `tol`")
+    header("L1 problem", "JAXopt", "jaxreg", "speed-up", "jaxreg, eager, default `tol`")
     for problem in PROBLEMS:
         _compare(*problem)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from jaxreg.linear.certificate import after_rounding, duality_gap
 from jaxreg.linear.inputs import Data
+from jaxreg.linear.intercepts import absorb, accurate_dot
 from jaxreg.linear.refinement import (
     BLOCK_SIZE,
     MAX_ROUNDS,
@@ -25,7 +26,7 @@ from jaxreg.linear.scaling import (
     normalise,
     reciprocal,
 )
-from jaxreg.trees import widen
+from jaxreg.trees import cast_like, widen
 
 
 class _Round(NamedTuple):
@@ -35,20 +36,28 @@ class _Round(NamedTuple):
     count: jax.Array
 
 
-def _standardised(
-    values: jax.Array, weights: jax.Array, intercept: bool
-) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
-    """Rows of weighted, centred unit length, with their centre, scale and standard deviation."""
-    # Subtracting a value from the data is exact under a large offset, and for a constant.
+class _Standardised(NamedTuple):
+    """Weighted, centred rows of unit length. Each centre is `origin + shift`, kept apart."""
+
+    rows: jax.Array
+    origin: jax.Array
+    shift: jax.Array
+    scale: jax.Array
+    sd: jax.Array
+
+
+def _standardise(values: jax.Array, weights: jax.Array, intercept: bool) -> _Standardised:
+    # Subtracting one of the values is exact under a large offset, and for a constant.
     origin = values[:, weights.argmax()]
     shifted = values - origin[:, None]
     shift = jnp.sum(shifted * weights, axis=1)
-    centred, mean = shifted - shift[:, None], origin + shift
-    sd = jnp.sqrt(jnp.sum(centred**2 * weights, axis=1))
+    centred = shifted - shift[:, None]
+    scale = sd = jnp.sqrt(jnp.sum(centred**2 * weights, axis=1))
     if not intercept:
-        centred = values
-    centre, scale = (mean, sd) if intercept else (jnp.zeros_like(mean), jnp.hypot(sd, mean))
-    return centred * reciprocal(scale)[:, None] * jnp.sqrt(weights), centre, scale, sd
+        centred, scale = values, jnp.hypot(sd, origin + shift)
+        origin = shift = jnp.zeros_like(origin)
+    rows = centred * reciprocal(scale)[:, None] * jnp.sqrt(weights)
+    return _Standardised(rows, origin, shift, scale, sd)
 
 
 class _Problem:
@@ -58,18 +67,31 @@ class _Problem:
         X = widen(X) if jnp.issubdtype(X.dtype, jnp.floating) else X.astype(float)
         self.dtype, self.eps = X.dtype, float(jnp.finfo(X.dtype).eps)
         self.n, self.p = X.shape
-        weights = weights.astype(X.dtype)
-        self.columns, *x_moments = _standardised(X.T, weights, intercept)
-        self.y, y_centre, y_scale, _ = (
-            part[0].astype(X.dtype) for part in _standardised(y[None], weights, intercept)
-        )
-        self.moments = Moments(x_moments[0], x_moments[1], x_moments[2], y_centre, y_scale)
+        self._x = x = _standardise(X.T, weights.astype(X.dtype), intercept)
+        self._y = y = cast_like(_standardise(y[None], weights, intercept), x)
+        self.columns, self.y = x.rows, y.rows[0]
+        self.moments = Moments(x.origin + x.shift, x.scale, x.sd, y.origin + y.shift, y.scale[0])
         factors = Factors(*(jnp.asarray(factor, X.dtype) for factor in factors))
         self.factors = normalise(factors, self.moments, standardize)
         self.hessian = hessian_of(self.columns)
         if self.p <= self.n:
             gram = matmul(self.columns, self.columns.T)
             self.hessian = lambda v: matmul(v, gram)
+
+    def in_callers_units(
+        self, coef: jax.Array, gap: jax.Array
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Coefficients and intercepts, and gaps that allow for the intercepts' rounding."""
+        x, y, moments = self._x, self._y, self.moments
+        coef = coef * coefficient_units(moments)
+        near = y.shift - jnp.sum(coef * x.shift, axis=1)
+        factors = jnp.column_stack([-coef, jnp.ones_like(near), near])
+        origins = jnp.concatenate([x.origin, y.origin, jnp.ones_like(y.origin)])
+        intercept, error = accurate_dot(factors, origins)
+        moved, error = absorb(coef, error, moments.x_centre, x.scale, moments.y_scale)
+        unit = reciprocal(moments.y_scale)
+        distance = jnp.sum(jnp.abs(moved - coef) * x.scale, axis=1) * unit
+        return moved, intercept, after_rounding(gap, distance) + 1.1 * (error * unit) ** 2
 
     def evaluate(self, coef: jax.Array) -> tuple[jax.Array, jax.Array]:
         residuals = self.y - matmul(coef, self.columns)
@@ -172,7 +194,7 @@ def solve_path(
 ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
     """The λ, coefficients, intercepts and gaps, in the caller's order and units."""
     problem = _Problem(data, factors, intercept, standardize)
-    moments, (l1, l2) = problem.moments, problem.factors
+    l1, l2 = problem.factors
     if lambdas is None:
         is_ridge = jnp.all(factors.l1 == 0)
         ends = grid_ends(
@@ -189,11 +211,7 @@ def solve_path(
     blocks = jnp.pad(lambdas[order], (0, -len(lambdas) % size), mode="edge").reshape(-1, size)
     _, (coef, gap) = jax.lax.scan(block, jnp.zeros(problem.p, problem.dtype), blocks)
     restore = jnp.argsort(order)
-    coef = coef.reshape(-1, problem.p)[restore] * coefficient_units(moments)
-
-    terms = coef * moments.x_centre
-    rounding = problem.eps / 2 * (jnp.abs(moments.y_centre) + jnp.abs(terms).sum(1))
-    gap = gap.reshape(-1)[restore] + (rounding * reciprocal(moments.y_scale)) ** 2
+    coef, gap = coef.reshape(-1, problem.p)[restore], gap.reshape(-1)[restore]
+    coef, constant, gap = problem.in_callers_units(coef, gap)
     # A traced λ could not be checked before.
-    gap = jnp.where(lambdas >= 0, gap, jnp.nan)
-    return lambdas, coef, moments.y_centre - terms.sum(1), gap
+    return lambdas, coef, constant, jnp.where(lambdas >= 0, gap, jnp.nan)

@@ -9,6 +9,7 @@ from jaxreg.linear.dense import DenseDesign
 from jaxreg.linear.from_gram import from_gram
 from jaxreg.linear.from_rows import FromRows
 from jaxreg.linear.inputs import Data
+from jaxreg.linear.intercepts import absorb, is_noticeable
 from jaxreg.linear.large_models import matrix_free, wide_ridge
 from jaxreg.linear.loss import Loss, spread
 from jaxreg.linear.scaling import (
@@ -104,15 +105,8 @@ def _in_callers_units(
     exact = moments.y_centre - coef @ centre
     intercept = exact.astype(dtype)
     error = exact - intercept
-
-    # Far from the origin a float32 intercept is coarse, and one coefficient can make up for it.
-    for row in np.flatnonzero((np.abs(error) > 1e-4 * moments.y_scale) & coef.any(1)):
-        trial = (coef[row] + error[row] / centre).astype(dtype)
-        left = error[row] - (trial - coef[row]) * centre
-        cost = np.hypot(left, (trial - coef[row]) * moments.x_scale[block.columns])
-        j = np.where(np.isfinite(cost) & (trial * np.sign(coef[row]) > 0), cost, np.inf).argmin()
-        if cost[j] < abs(error[row]) and coef[row, j] != 0:
-            coef[row, j], error[row] = trial[j], left[j]
+    if coef.size and is_noticeable(error, moments.y_scale).any():
+        coef, error = absorb(coef, error, centre, moments.x_scale[block.columns], moments.y_scale)
 
     change = np.abs(coef * reciprocal(units) - block.coef)
     distance = change.sum(1) + np.sqrt(np.vecdot(change * change, l2))

@@ -94,7 +94,11 @@ def minimise(
     first = evaluate(start)
     start_slope, start_size = _norm(first.gradient), _norm(start)
     # The gradient at the origin tells the problem's scale when the start is already optimal.
-    origin_slope = _norm(evaluate(jax.tree.map(jnp.zeros_like, start)).gradient)
+    origin_slope = jax.lax.cond(
+        start_size > 0,
+        lambda: _norm(evaluate(jax.tree.map(jnp.zeros_like, start)).gradient),
+        lambda: start_slope,
+    )
     far_slope = jnp.maximum(start_slope, jnp.where(jnp.isfinite(origin_slope), origin_slope, 0))
 
     def step(state: Iterate) -> Iterate:
@@ -111,14 +115,17 @@ def minimise(
         optimality = jnp.where(residual == 0, 0, residual / scale)
 
         age = jnp.where(restart & (_dot(stride, velocity) < 0), 0, state.age)
-        new = evaluate(_move(params, age / (age + 3), velocity) if momentum else params)
+        # The 1/k² bound needs age / (age + 3) in the long run. With restarts, it may build faster.
+        head_start = jnp.minimum(age / (age + 1), 0.9) if restart else 0
+        inertia = jnp.maximum(age / (age + 3), head_start)
+        new = evaluate(_move(params, inertia, velocity) if momentum else params)
         is_finite = jnp.isfinite(new.value + _norm(new.gradient) + residual)
         if step_size is None:
             load = jnp.where(is_finite, length * _curvature(old, new, eps), jnp.inf)
             is_accepted = load <= 1
             # At an exact fixed point, growth ends once rounding no longer limits the measure.
-            growth = jnp.where((_norm(stride) > 0) | (reach > scale), 1.05, 1)
-            growth = jnp.where((load < 1e-3) & (growth > 1), 2, growth)
+            may_grow = (_norm(stride) > 0) | (reach > scale)
+            growth = jnp.where(may_grow, jnp.clip(0.2 / load, 1.05, 2), 1)
             length *= jnp.where(is_accepted, growth, jnp.clip(1 / load, 0.1, 0.5))
             rejections = jnp.where(is_accepted, 0, state.rejections + 1)
         else:

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxreg.checks import ConvergenceWarning, Scalar, is_traced, positive_integer, scalar
 from jaxreg.closures import build_for
@@ -68,6 +69,11 @@ class _Options:
     objects: tuple[tuple[Path, Any], ...]
 
 
+def _coarsest_dtype(arrays: Leaves) -> np.dtype:
+    dtypes = [jax.typeof(leaf).dtype for leaf in arrays.values() if is_inexact(leaf)]
+    return min(dtypes, key=lambda dtype: dtype.itemsize)
+
+
 def _compile(loss: Loss) -> Callable[..., Solution]:
     @functools.partial(jax.jit, static_argnums=0)
     def solve(
@@ -92,8 +98,6 @@ def _compile(loss: Loss) -> Callable[..., Solution]:
         def objective(wide: Leaves) -> jax.Array:
             return smooth(wide) + value_of_terms(terms, cast_like(wide, start))
 
-        coarsest = min((leaf.dtype for leaf in start.values()), key=lambda dtype: dtype.itemsize)
-        tol = _DEFAULT_TOL[coarsest.itemsize] if tol is None else tol
         # Accelerators would otherwise round the loss's products far above the tolerance.
         with jax.default_matmul_precision("highest"):
             last = minimise(
@@ -102,7 +106,7 @@ def _compile(loss: Loss) -> Callable[..., Solution]:
                 jax.tree.map(widen, start),
                 tol=tol,
                 max_steps=options.history_length or max_steps,
-                eps=float(jnp.finfo(coarsest).eps),
+                eps=float(jnp.finfo(_coarsest_dtype(start)).eps),
                 momentum=options.momentum,
                 restart=options.restart,
                 step_size=step_size,
@@ -148,7 +152,7 @@ def _solve(
     objects = tuple((path, leaf) for path, leaf in leaves.items() if path not in arrays)
     structure = jax.tree.structure(params)
     options = _Options(momentum, restart, max_steps * history, structure, tuple(leaves), objects)
-    tol = None if tol is None else scalar("tol", tol)
+    tol = _DEFAULT_TOL[_coarsest_dtype(arrays).itemsize] if tol is None else scalar("tol", tol)
     step_size = None if step_size is None else scalar("step_size", step_size, low=1e-300)
 
     solution = build_for(_compile, loss)(options, arrays, terms, args, tol, max_steps, step_size)

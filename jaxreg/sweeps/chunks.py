@@ -13,11 +13,15 @@ PROBE_SIZE = 7919
 # On a CPU, batching pays while a batch of the largest array stays in cache, and loses after.
 _CPU_CACHE_BYTES = 2**19
 _CPU_MEMORY_BYTES = 2**30
+# XLA hands large reductions to a library that is up to five times slower than its own loops on
+# the short axes of batched small models. This leaves it the matrix products only.
+_CPU_BATCH_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 
 
 class Plan(NamedTuple):
     chunk_size: int
     threads: int
+    compiler_options: dict[str, str]
 
 
 def _equations(node: Any) -> Iterator[Any]:
@@ -30,8 +34,11 @@ def _equations(node: Any) -> Iterator[Any]:
         yield from _equations(list(equation.params.values()))
 
 
-def plan_chunks(probe: Any, points: int) -> Plan:
-    """A plan for a program whose jaxpr for `PROBE_SIZE` points is `probe`."""
+def plan_chunks(probe: Any, points: int, limit: int | None = None) -> Plan:
+    """A plan for a program whose jaxpr for `PROBE_SIZE` points is `probe`.
+
+    `limit` is the user's own bound on the points in memory at once.
+    """
     equations = list(_equations(probe))
     arrays = [var.aval for eqn in equations for var in eqn.outvars if hasattr(var.aval, "shape")]
     sizes = [a.size // PROBE_SIZE * a.dtype.itemsize for a in arrays if a.size % PROBE_SIZE == 0]
@@ -41,23 +48,25 @@ def plan_chunks(probe: Any, points: int) -> Plan:
     device = jax.local_devices()[0]
     if device.platform != "cpu":
         memory = (device.memory_stats() or {}).get("bytes_limit", 2**33)
-        return Plan(even_chunk_size(points, max(memory // 2 // point_bytes, 1)), 1)
+        return Plan(_even_size(points, limit or max(memory // 2 // point_bytes, 1)), 1, {})
 
     # XLA runs small operations on one core, so chunks run side by side.
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     in_memory = max(_CPU_MEMORY_BYTES // point_bytes, 1)
-    threads = min(cores or 1, in_memory, points)
-    largest = min(_CPU_CACHE_BYTES // max(*sizes, 1), in_memory // threads)
+    threads = 1 if limit else min(cores or 1, in_memory, points)
+    in_cache = min(_CPU_CACHE_BYTES // max(*sizes, 1), in_memory // threads)
     # A batch of kernels becomes a grouped convolution, which is several times slower on a CPU.
-    is_grouped = any(
-        eqn.params.get("feature_group_count", 1) % PROBE_SIZE == 0 for eqn in equations
-    )
-    if is_grouped or largest < 4:
-        return Plan(1, threads)
-    # Below 8 points, a second thread gains less than a halved batch loses.
-    return Plan(even_chunk_size(points, min(largest, max(-(-points // threads), 8))), threads)
+    has_convolution = any(eqn.primitive.name == "conv_general_dilated" for eqn in equations)
+    if limit:
+        size = _even_size(points, limit)
+    elif has_convolution or in_cache < 4:
+        size = 1
+    else:
+        # Below 8 points, another thread gains less than a smaller batch loses.
+        size = _even_size(points, min(in_cache, max(math.ceil(points / threads), 8)))
+    return Plan(size, threads, _CPU_BATCH_OPTIONS if size > 1 and not has_convolution else {})
 
 
-def even_chunk_size(points: int, largest: int) -> int:
+def _even_size(points: int, largest: int) -> int:
     """The size that needs no more chunks than `largest`, and pads the last one least."""
     return math.ceil(points / math.ceil(points / largest))

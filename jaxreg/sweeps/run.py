@@ -12,7 +12,7 @@ import numpy as np
 from jaxreg.checks import is_traced, positive_integer
 from jaxreg.closures import build_for
 from jaxreg.sweeps.axes import Axis, listed, stack_axis
-from jaxreg.sweeps.chunks import PROBE_SIZE, Plan, even_chunk_size, plan_chunks
+from jaxreg.sweeps.chunks import PROBE_SIZE, Plan, plan_chunks
 from jaxreg.sweeps.result import SweepResult
 from jaxreg.trees import PyTree
 
@@ -55,10 +55,7 @@ class _Program:
 
         if is_traced(axes) or key not in self.executables:
             probe = jax.make_jaxpr(lambda: self.chunk(names, axes, PROBE_SIZE, np.int32(0)))()
-            if chunk_size:
-                plan = Plan(even_chunk_size(points, chunk_size), 1)
-            else:
-                plan = plan_chunks(probe, points)
+            plan = plan_chunks(probe, points, chunk_size)
 
             def chunk(axes: list[Axis], start: Any) -> PyTree:
                 return self.chunk(names, axes, plan.chunk_size, start)
@@ -69,7 +66,8 @@ class _Program:
                     lambda x: x.reshape(-1, *x.shape[2:])[:points].reshape(*shape, *x.shape[2:]),
                     jax.lax.map(lambda start: chunk(axes, start), starts),
                 )
-            self.executables[key] = plan, jax.jit(chunk).lower(axes, np.int32(0)).compile()
+            lowered = jax.jit(chunk).lower(axes, np.int32(0))
+            self.executables[key] = plan, lowered.compile(plan.compiler_options)
 
         plan, executable = self.executables[key]
         on_device = jax.device_put(axes)

@@ -44,7 +44,8 @@ def check_certified(X, y, fit, lam, l1_ratio=1.0, tol=1e-6):
     excess -= objective(X, y, *optimum(X, y, lam, l1_ratio), lam, l1_ratio)
     assert fit.converged
     assert 0 <= fit.gap <= tol
-    assert excess <= fit.gap + 1e-14
+    # The slack is this function's own rounding.
+    assert excess <= fit.gap + 1e-14 * (1 + abs(fit.intercept) / np.std(y))
 
 
 _JITTED = {

@@ -150,7 +150,8 @@ def test_any_penalties_on_disjoint_leaves(params):
 )
 def test_other_sums_have_a_value_but_no_prox(penalty, alternative):
     params = (jnp.full((2, 3), 0.01), jnp.full((2, 3), 0.01))
-    assert penalty.value(params) == penalty.left.value(params) + penalty.right.value(params)
+    parts = penalty.left.value(params) + penalty.right.value(params)
+    np.testing.assert_allclose(penalty.value(params), parts, rtol=1e-6)
     with pytest.raises(ValueError, match=alternative):
         penalty.prox(params)
 

@@ -46,11 +46,13 @@ def test_float64_goes_further(data, x64):
 
 
 @pytest.mark.parametrize("step_size", [1.0, None])
-@pytest.mark.parametrize(("solver", "power"), [(jr.ista, 1), (jr.fista, 2)])
-def test_rates(solver, power, step_size, x64):
+@pytest.mark.parametrize(
+    ("solver", "options", "power"),
+    [(jr.ista, {}, 1), (jr.fista, {"restart": False}, 2), (jr.fista, {}, 2)],
+)
+def test_rates(solver, options, power, step_size, x64):
     # With curvatures spread evenly in log over many decades, both bounds are tight up to a factor.
     curvature = jnp.geomspace(1, 1e-9, 200)
-    options = {"restart": False} if solver is jr.fista else {}
     with pytest.warns(jr.ConvergenceWarning):
         excess = solver(
             lambda w: jnp.sum(curvature * (w - 1) ** 2) / 2,
@@ -63,11 +65,11 @@ def test_rates(solver, power, step_size, x64):
             **options,
         ).history
     k = np.arange(1, 2001)
-    if step_size:
-        # The bounds of Beck and Teboulle, with L = 1 and |w₀ − w*|² = 200.
-        assert np.all(excess <= (100 / k if power == 1 else 400 / (k + 1) ** 2))
+    # The bounds of Beck and Teboulle, with L = 1 and |w₀ − w*|² = 200.
+    assert np.all(excess <= (100 / k if power == 1 else 400 / (k + 1) ** 2))
     slope = np.polyfit(np.log(k[50:]), np.log(excess[50:]), 1)[0]
-    assert abs(slope + power) < 0.15
+    # Restarts and their head start bend the line a little.
+    assert abs(slope + power) < (0.35 if power == 2 and not options else 0.15)
 
 
 def test_restart_saves_steps_and_ista_never_goes_up(data):

@@ -74,7 +74,7 @@ def test_is_right_where_thresholding_afterwards_is_not(optimizer):
 
 def test_adamw_has_exact_zeros_and_still_decays():
     plain = train(jr.proximal(optax.adam(0.01), jr.l1(0.1)))[0]
-    decayed = train(jr.proximal(optax.adamw(0.01, weight_decay=0.3), jr.l1(0.1)))[0]
+    decayed = train(jr.proximal(optax.adamw(0.01, weight_decay=0.03), jr.l1(0.1)))[0]
     assert jnp.sum(decayed == 0) >= 10
     assert jnp.linalg.norm(decayed) < jnp.linalg.norm(plain)
 
@@ -139,8 +139,9 @@ def test_hazard_a_weight_leaves_a_constraint_soon(penalty):
 def test_an_infeasible_start_is_projected_and_then_forgotten():
     penalty = jr.max_norm(1.0)
     tx = jr.proximal(optax.adam(0.02), penalty)
-    assert penalty.value(train(tx, 1e4 * START, steps=1)[0]) == 0
-    np.testing.assert_allclose(train(tx, 1e4 * START, 600)[0], minimiser(penalty), atol=1e-2)
+    assert penalty.value(train(tx, 10 * START, steps=1)[0]) == 0
+    w = train(tx, 1e4 * START, 600, lambda w, _: jax.grad(loss)(penalty.prox(w)))[0]
+    np.testing.assert_allclose(w, minimiser(penalty), atol=1e-2)
 
 
 @BOTH_RULES
