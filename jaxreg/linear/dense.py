@@ -69,33 +69,39 @@ class DenseDesign:
             return iter([(slice(None), self.X)])
         return ((part, self.X[:, part].astype(float)) for part in self._slices(self.shape[1]))
 
-    def columns(self, index: np.ndarray | slice) -> np.ndarray:
+    def columns(self, index: np.ndarray | slice, dtype: type = np.float64) -> np.ndarray:
         """Some columns of A, as the rows of a new array."""
-        block = self.X[:, index].T - self.centre[index, None]
+        raw = self.X[:, index].T
+        block = np.subtract(raw, self.centre[index, None], out=np.empty_like(raw, dtype))
+        factor = self._inverse_scale[index, None]
         if self._is_weighted:
-            block *= self.root_weights
-        block *= self._inverse_scale[index, None] * (
-            1 if self._is_weighted else self.root_weights[0]
-        )
+            block *= self.root_weights.astype(dtype)
+        block *= (factor if self._is_weighted else factor * self.root_weights[0]).astype(dtype)
         return block
 
     def chunks(self) -> Iterator[tuple[slice, np.ndarray]]:
         """All columns of A, a few at a time."""
         return ((part, self.columns(part)) for part in self._slices(self.shape[1]))
 
-    def correlate(self, residuals: np.ndarray, rough: bool = False) -> np.ndarray:
+    def in_float32(self) -> np.ndarray:
+        """X for rough products, centred if its offsets would cost digits."""
+        if np.any(np.abs(self.centre) > self.scale):
+            return np.subtract(self.X, self.centre, out=np.empty_like(self.X, np.float32))
+        return self.X.astype(np.float32, copy=not self.X.flags.forc)
+
+    def correlate(self, residuals: np.ndarray, rough: np.ndarray | None = None) -> np.ndarray:
         """residuals · A. With an intercept they must sum to zero, so that the centres drop out.
 
-        If `rough`, float32 data is multiplied in float32, which spares converting it.
+        `rough` is X in float32, to multiply by in place of X in float64.
         """
         weighted = residuals * self.root_weights
-        if rough and self.X.dtype == np.float32:
-            result = (weighted.astype(np.float32) @ self.X).astype(float)
+        if rough is not None:
+            result = weighted.astype(np.float32) @ rough
         else:
             result = np.empty((len(residuals), self.shape[1]))
             for part, tile in self._tiles():
                 np.matmul(weighted, tile, out=result[:, part])
-        result *= self._inverse_scale
+        result *= self._inverse_scale.astype(result.dtype, copy=False)
         for index in self._far_parts():
             result[:, index] = residuals @ self.columns(index).T
         return result

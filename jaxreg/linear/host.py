@@ -1,17 +1,16 @@
 """The engine for data in host memory: float64 whatever JAX's mode, and nothing to compile."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
+from jaxreg.linear.blocks import Block
 from jaxreg.linear.certificate import after_rounding
 from jaxreg.linear.dense import DenseDesign
 from jaxreg.linear.from_gram import from_gram
 from jaxreg.linear.from_rows import FromRows
 from jaxreg.linear.inputs import Data
 from jaxreg.linear.intercepts import absorb, is_noticeable
-from jaxreg.linear.large_models import matrix_free, wide_ridge
-from jaxreg.linear.loss import Loss, spread
+from jaxreg.linear.loss import Loss
+from jaxreg.linear.null_model import NullModel
 from jaxreg.linear.scaling import (
     Factors,
     Moments,
@@ -20,7 +19,7 @@ from jaxreg.linear.scaling import (
     normalise,
     reciprocal,
 )
-from jaxreg.linear.working_sets import Block, NullModel, PathSolver
+from jaxreg.linear.stages import Stages
 
 _FIXED_BYTES = 2**26
 
@@ -52,48 +51,6 @@ def _choose_loss(
 def _round_up(lam: float, dtype: np.dtype) -> np.floating:
     rounded = dtype.type(lam)
     return rounded if float(rounded) >= lam else np.nextafter(rounded, dtype.type(np.inf))
-
-
-def _with_waypoints(lambdas: np.ndarray, top: float) -> np.ndarray:
-    """Distinct λ in decreasing order, with more in each long jump, where forecasts would fail."""
-    stops = np.unique(np.append(lambdas[lambdas < top], top))
-    ratios = stops[1:] / stops[:-1]
-    extra = [
-        np.geomspace(stops[i], stops[i + 1], min(int(5 * np.log(ratios[i])), 60) + 2)[1:-1]
-        for i in np.flatnonzero(ratios > 1.25)
-    ]
-    return np.unique(np.concatenate([lambdas, *extra]))[::-1]
-
-
-def _solve(
-    loss: Loss,
-    null: NullModel,
-    grid: np.ndarray,
-    is_wanted: np.ndarray,
-    goal: float,
-    max_columns: int,
-) -> Iterator[Block]:
-    """Blocks for every wanted row of a decreasing grid. A later one replaces an earlier."""
-    factors, (p,) = null.factors, null.factors.l1.shape
-    positive = grid[grid > 0]
-    is_ridge = factors.l2.any() and not factors.l1[loss.moments.x_scale > 0].any()
-    if isinstance(loss, FromRows) and is_ridge:
-        blocks = wide_ridge(loss, null, grid)
-    else:
-        limit = max_columns if isinstance(loss, FromRows) else p
-        blocks = PathSolver(loss, null, positive, goal, limit).solve(is_wanted)
-
-    is_missing, start = is_wanted.copy(), np.zeros(p)
-    for block in blocks:
-        is_missing[block.rows] = ~(block.gap <= goal) if is_ridge else False
-        if len(block.rows) and not is_missing[block.rows[-1]]:
-            start = spread(block.coef[-1], block.columns, p)
-        yield block
-    if isinstance(loss, FromRows) and len(rows := np.flatnonzero(is_missing[: len(positive)])):
-        yield from matrix_free(loss, factors, grid, rows, start, goal)
-    if grid[-1] == 0 and is_missing[-1]:
-        least_squares = NullModel(loss, Factors(np.zeros(p), np.zeros(p)))
-        yield least_squares.block(np.array([len(grid) - 1]), 0.0)
 
 
 def _in_callers_units(
@@ -152,29 +109,19 @@ def solve_path(
         lambdas = np.geomspace(float(_round_up(first, dtype)), last, count).astype(dtype)
     lambdas = np.asarray(lambdas, float)
 
-    grid = _with_waypoints(lambdas[lambdas > 0], null.top) if lambdas.any() else lambdas[:0]
-    grid = grid if lambdas.all() else np.append(grid, 0.0)
-    grid_row = np.searchsorted(-grid, -lambdas)
-    is_wanted = np.bincount(grid_row, minlength=len(grid)) > 0
-
-    coef, constant, gap = (
-        np.zeros((count, p), dtype),
-        np.zeros(count, dtype),
-        np.full(count, np.nan),
-    )
-    for block in _solve(loss, null, grid, is_wanted, tol / 4, _max_columns(data.X)):
-        places, which = np.nonzero(grid_row[:, None] == block.rows)
-        if not len(places):
-            continue
-        block = block.part(which)
-        block = block._replace(
-            gap=after_rounding(block.gap, loss.inexactness(block.columns, block.coef))
-        )
-        l2 = lambdas[places, None] * null.factors.l2[block.columns]
-        coef[places[~np.isnan(gap[places])]] = 0
-        coef[places[:, None], block.columns], constant[places], gap[places] = _in_callers_units(
-            block, l2, loss.moments, dtype
-        )
+    limit = _max_columns(data.X) if isinstance(loss, FromRows) else p
+    stages = Stages(loss, null, lambdas, tol, limit)
+    coef = np.zeros((count, p), dtype)
+    constant, gap = np.zeros(count, dtype), np.full(count, np.nan)
+    for solved in stages.solve():
+        places, which = np.nonzero(stages.rows[:, None] == solved.rows)
+        if len(places):
+            block = solved.part(which)
+            l2 = lambdas[places, None] * null.factors.l2[block.columns]
+            values, constant[places], new_gap = _in_callers_units(block, l2, loss.moments, dtype)
+            # A row that was written before may have had other columns.
+            coef[places[~np.isnan(gap[places])]] = 0
+            coef[places[:, None], block.columns], gap[places] = values, new_gap
     if loss.rounding and not np.all(gap <= tol):
         return solve_path(data, factors, lambdas, tol, intercept, standardize, count, dtype, False)
     return lambdas.astype(dtype), coef, constant, gap.astype(dtype)

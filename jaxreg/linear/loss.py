@@ -20,6 +20,8 @@ class Loss(abc.ABC):
     num_rows: int
     # The relative error of the correlations, if it is more than float64 rounding.
     rounding = 0.0
+    # The largest entry of an inverse Hessian for which its precision can be trusted.
+    max_inverse = np.inf
 
     @abc.abstractmethod
     def hessian(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -37,9 +39,17 @@ class Loss(abc.ABC):
         """Like `evaluate`, but may be rough outside the columns of the last `hessian`."""
         return self.evaluate(states)
 
+    def noise(self, coef: np.ndarray, l1: np.ndarray) -> np.ndarray:
+        """By how much rounding can make a correlation exceed its limit `l1`."""
+        return float64_noise(coef)
+
     def inexactness(self, columns: np.ndarray, coef: np.ndarray) -> np.ndarray | float:
         """How far `rounding` can move the fitted values of the optimum."""
         return 0.0
+
+
+def float64_noise(coef: np.ndarray) -> np.ndarray:
+    return 8 * np.finfo(float).eps * (1 + np.sqrt(np.vecdot(coef, coef)))[:, None]
 
 
 def spread(coef: np.ndarray, columns: np.ndarray, size: int) -> np.ndarray:

@@ -43,13 +43,13 @@ class Tableau:
         self._num_free, self._num_start = np.count_nonzero(signs == 0), k
         self._entering = submatrix(gram, positions[k:], positions)
         self._entering.flat[k :: size + 1] += ridge[k:]
-        self._root = inverse_factor(gram, positions[:k], ridge[:k]) if k else np.empty((0, 0))
+        self._root = inverse_factor(gram, positions[:k], ridge[:k]) if k else gram[:0, :0]
         half = self._entering[:, :k] @ self._root.T
         self._entering[:, k:] -= half @ half.T
         np.matmul(half, self._root, out=self._entering[:, :k])
         self._capacity = min(4 * size + 16, _MAX_PIVOTS + size // 2)
-        self._vectors = np.empty((self._capacity + 2, size))
-        self._inverse_pivots = np.empty(self._capacity + 2)
+        self._vectors = np.empty((self._capacity + 2, size), gram.dtype)
+        self._inverse_pivots = np.empty(self._capacity + 2, gram.dtype)
         self._diagonal = np.zeros(size)
 
     @property
@@ -60,6 +60,12 @@ class Tableau:
     def is_full(self) -> bool:
         """Whether pivots have used up their space, so that a new tableau must take over."""
         return self.pivots >= self._capacity
+
+    @property
+    def largest_inverse(self) -> float:
+        """About the largest diagonal entry that the active columns' inverse Hessian has had."""
+        at_start = np.einsum("ij,ij->j", self._root, self._root)
+        return max(at_start.max(initial=0), self._inverse_pivots[: self.pivots].max(initial=0))
 
     def _column(self, j: int) -> np.ndarray:
         k, vectors = self._num_start, self._vectors[: self.pivots]
@@ -74,8 +80,8 @@ class Tableau:
     def _response(self, change: np.ndarray) -> np.ndarray:
         """How `state` moves with the linear term, while the active set stays."""
         k, vectors = self._num_start, self._vectors[: self.pivots]
-        active = change * self.is_active
-        response = active[k:] @ self._entering + self._diagonal * active - (change - active)
+        active = (change * self.is_active).astype(vectors.dtype)
+        response = active[k:] @ self._entering + self._diagonal * active - change * ~self.is_active
         response[:k] -= (self._root @ active[:k]) @ self._root
         response[k:] += self._entering[:, :k] @ active[:k]
         return response - (vectors @ active * self._inverse_pivots[: self.pivots]) @ vectors
@@ -149,7 +155,7 @@ def solve_block(
     lambdas: np.ndarray,
     factors: Factors,
     goal: float,
-) -> np.ndarray:
+) -> tuple[np.ndarray, Tableau]:
     """The optima at the first of `lambdas` (all, as a rule), from any `start`.
 
     Columns come in the order free, active, inactive. Working from the exact correlation makes
@@ -169,7 +175,8 @@ def solve_block(
 
     if not l2.any() or lambdas[0] == lambdas[-1]:
         found = tableau.follow(change, [1.0])
-        return np.array(found + tableau.follow(pull, (lambdas[0] - lambdas[1:]).tolist()))
+        found += tableau.follow(pull, (lambdas[0] - lambdas[1:]).tolist())
+        return np.array(found), tableau
 
     found, in_tableau, inverse_l2 = [coef], 0.0, reciprocal(l2)
     for index, target in enumerate(lambdas):
@@ -185,4 +192,4 @@ def solve_block(
         if tableau.is_full or index + 1 == len(lambdas):
             break
         change = (target - lambdas[index + 1]) * pull
-    return np.array(found[1:])
+    return np.array(found[1:]), tableau

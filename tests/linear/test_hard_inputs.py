@@ -154,7 +154,9 @@ def test_ridge_has_no_hidden_scaling(engine, shape):
     fits = call(engine, jr.path, X, 10 * y, jr.l2(), lambdas=lambdas, intercept=False)
     for coef, lam in zip(fits.coef, lambdas, strict=True):
         expected = np.linalg.solve(X.T @ X + len(y) * lam * np.eye(shape[1]), X.T @ (10 * y))
-        np.testing.assert_allclose(coef, expected, atol=(1e-6 if engine == "host" else 1e-3) * np.abs(expected).max())
+        np.testing.assert_allclose(
+            coef, expected, atol=(1e-6 if engine == "host" else 1e-3) * np.abs(expected).max()
+        )
     np.testing.assert_array_equal(fits.intercept, 0)
 
 

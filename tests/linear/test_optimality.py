@@ -9,7 +9,7 @@ import pytest
 from sklearn.datasets import load_diabetes
 
 import jaxreg as jr
-from jaxreg.linear import from_gram, host, pivoting, screening
+from jaxreg.linear import from_gram, host, pivoting, screening, stages
 from jaxreg.linear.certificate import duality_gap
 from tests.linear.referee import call, check_certified, objective, optimum, problem
 
@@ -203,3 +203,25 @@ def test_no_p_by_p_matrix_under_jit_and_products_state_their_precision():
     products = [line for line in program.splitlines() if "dot_general" in line]
     assert products
     assert all("HIGHEST" in line for line in products)
+
+
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.5])
+@pytest.mark.parametrize("kind", ["plain", "discrete", "far", "nearly duplicated"])
+def test_the_float32_stage_keeps_the_gap_true(kind, l1_ratio, monkeypatch):
+    X, y = problem(100, 1000)
+    X = {
+        "plain": X - 1,
+        "discrete": 0.1 * (X > 1.5),
+        "far": X + 20,
+        "nearly duplicated": np.hstack([X, X + 1e-3 * np.roll(X, 9, 1)]),
+    }[kind]
+    penalty = jr.elastic_net(l1_ratio=l1_ratio)
+    exact = jr.path(X, y, penalty, tol=1e-12)
+    monkeypatch.setattr(stages, "_SINGLE_FROM_ENTRIES", 0)
+    fits = jr.path(X, y, penalty)
+    assert fits.gap.max() > 1e-9, "float32 was not used"
+    for fit, best, lam in zip(fits, exact, fits.lambdas, strict=True):
+        values = [
+            objective(X, y, model.coef, model.intercept, lam, l1_ratio) for model in (fit, best)
+        ]
+        assert values[0] - values[1] - 1e-14 <= fit.gap <= 1e-6

@@ -1,11 +1,11 @@
-"""Host solvers for models with too many active columns for a Gram matrix of them."""
+"""The host solver for models with too many active columns for a Gram matrix of them."""
 
 from collections.abc import Iterator
 
 import jax
 import numpy as np
-import scipy.linalg
 
+from jaxreg.linear.blocks import Block, certify
 from jaxreg.linear.from_rows import FromRows
 from jaxreg.linear.refinement import (
     BLOCK_SIZE,
@@ -14,39 +14,7 @@ from jaxreg.linear.refinement import (
     hessian_of,
     net_correlation,
 )
-from jaxreg.linear.scaling import Factors, reciprocal
-from jaxreg.linear.working_sets import Block, NullModel, certify
-
-
-def wide_ridge(loss: FromRows, null: NullModel, lambdas: np.ndarray) -> Iterator[Block]:
-    """Ridge in closed form, for all λ from one eigendecomposition of the n × n kernel."""
-    design, variances = loss.design, reciprocal(null.factors.l2)
-    n, p = design.shape
-    kernel = np.zeros((n, n))
-    for part, columns in design.chunks():
-        columns *= np.sqrt(variances[part, None])
-        kernel += columns.T @ columns
-    # What the unpenalised columns can explain is taken out first, and given back to them last.
-    free, triangle = np.linalg.qr(design.columns(null.columns).T)
-    kernel -= free @ (free.T @ kernel)
-    kernel -= (kernel @ free) @ free.T
-    values, vectors = scipy.linalg.eigh(kernel.T, overwrite_a=True, check_finite=False)
-    del kernel
-    is_real = values > n * np.finfo(float).eps * max(values[-1], 0)
-    loadings = loss.y @ vectors * is_real
-
-    for start in range(0, len(lambdas), 2 * BLOCK_SIZE):
-        lams = lambdas[start : start + 2 * BLOCK_SIZE]
-        dual = loadings * reciprocal(values * is_real + lams[:, None]) @ vectors.T
-        coef = design.correlate(loss.centred(dual)) * variances
-        if len(null.columns):
-            rest = (loss.y - design.combine(coef)) @ free
-            coef[:, null.columns] = np.linalg.solve(triangle, rest.T).T
-        columns = np.arange(p)
-        gap, _ = certify(
-            null.factors, lams, columns, coef, loss.evaluate(loss.states(columns, coef))
-        )
-        yield Block(start + np.arange(len(lams)), columns, coef, gap)
+from jaxreg.linear.scaling import Factors
 
 
 @jax.jit
@@ -83,7 +51,7 @@ def matrix_free(
         coef = np.tile(start, (size, 1))
         for level in range(MAX_ROUNDS // 2):
             at = loss.evaluate(loss.states(columns, coef))
-            gap, _ = certify(factors, lams, columns, coef, at)
+            gap, _ = certify(loss, factors, lams, columns, coef, at)
             if (level >= 2 and np.all(gap <= goal)) or level + 1 == MAX_ROUNDS // 2:
                 break
             net = net_correlation(coef, at.correlation, l1, l2)
