@@ -9,11 +9,11 @@ import numpy as np
 from scipy.linalg import blas
 
 from jaxreg.linear.factor import inverse_factor, submatrix
-from jaxreg.linear.scaling import Factors, reciprocal
-from jaxreg.linear.screening import Point
+from jaxreg.linear.loss import spread
 
-# A squared distance from the span of the active columns below which a column lies in it.
-_DEPENDENT = 1e-11
+# A pivot is a column's squared distance from the span of the active ones. Below this, the
+# tableau's rounding may matter, and it is measured again from the Gram matrix.
+_DOUBTFUL = 1e-5
 _TINY = 1e-30
 _MAX_PIVOTS = 1000
 
@@ -40,6 +40,9 @@ class Tableau:
         self.state, self.signs = state, signs
         self.is_active = np.arange(size) < k
         self.pivots = 0
+        # Set when space or accuracy has run out, so that a new tableau must take over.
+        self.is_spent = False
+        self._gram, self._positions, self._ridge = gram, positions, ridge
         self._num_free, self._num_start = np.count_nonzero(signs == 0), k
         self._entering = submatrix(gram, positions[k:], positions)
         self._entering.flat[k :: size + 1] += ridge[k:]
@@ -57,15 +60,16 @@ class Tableau:
         return np.where(self.is_active, -self.state, 0)
 
     @property
-    def is_full(self) -> bool:
-        """Whether pivots have used up their space, so that a new tableau must take over."""
-        return self.pivots >= self._capacity
-
-    @property
     def largest_inverse(self) -> float:
         """About the largest diagonal entry that the active columns' inverse Hessian has had."""
         at_start = np.einsum("ij,ij->j", self._root, self._root)
         return max(at_start.max(initial=0), self._inverse_pivots[: self.pivots].max(initial=0))
+
+    def curvature(self, directions: np.ndarray) -> np.ndarray:
+        """vᵀ(G + diag(ridge))v for each v, straight from the Gram matrix."""
+        size = self._positions.max(initial=0) + 1
+        full = spread(directions, self._positions, size).astype(self._gram.dtype)
+        return np.vecdot(full @ self._gram[:size, :size], full) + directions**2 @ self._ridge
 
     def _column(self, j: int) -> np.ndarray:
         k, vectors = self._num_start, self._vectors[: self.pivots]
@@ -98,6 +102,17 @@ class Tableau:
         self.state[j] = side * _TINY * self.signs[j]
         self.pivots += 1
 
+    def _enter_with_care(self, j: int, column: np.ndarray, velocity: np.ndarray) -> None:
+        direction = -column * self.is_active
+        direction[j] = 1
+        pivot = self.curvature(direction)
+        if pivot <= 1e-14 * np.abs(direction).sum() ** 2:
+            self._exchange(j, column, velocity)
+        elif abs(column[j] - pivot) <= pivot / 100 or (column[j] > 0 and not self.pivots):
+            self._pivot(j, column, velocity)
+        else:
+            self.is_spent = True
+
     def _exchange(self, j: int, column: np.ndarray, velocity: np.ndarray) -> None:
         """Let in a column that lies in the span of the active ones, in place of one of them."""
         free = self._num_free
@@ -117,7 +132,7 @@ class Tableau:
     def follow(self, change: np.ndarray, stops: list[float]) -> list[np.ndarray]:
         """Add `change` to the linear term, and return the optimum at these fractions of the way.
 
-        If the tableau fills up, the list ends early, with the point that was reached.
+        If the tableau is spent, the list ends early, with the point that was reached.
         """
         state, velocity, free = self.state, self._response(change), self._num_free
         bounded_state, bounded_velocity = state[free:], velocity[free:]
@@ -129,7 +144,8 @@ class Tableau:
                 rate = rates.item(j)
                 if not rate * (stop - position) < -1:
                     break
-                if self.is_full:
+                if self.is_spent or self.pivots >= self._capacity:
+                    self.is_spent = True
                     return [*found, self.coef]
                 # Stopping just short keeps entries that tie on their own side of zero.
                 length = (1e-12 - 1) / rate
@@ -137,59 +153,11 @@ class Tableau:
                 position += length
                 j += free
                 column = self._column(j)
-                if self.is_active[j] or column[j] > _DEPENDENT:
+                if self.is_active[j] or column[j] > _DOUBTFUL:
                     self._pivot(j, column, velocity)
                 else:
-                    self._exchange(j, column, velocity)
+                    self._enter_with_care(j, column, velocity)
             blas.daxpy(velocity, state, a=(stop - position) * (1 - 1e-15))
             position = stop
             found.append(self.coef)
         return found
-
-
-def solve_block(
-    gram: np.ndarray,
-    positions: np.ndarray,
-    signs: np.ndarray,
-    start: Point,
-    lambdas: np.ndarray,
-    factors: Factors,
-    goal: float,
-) -> tuple[np.ndarray, Tableau]:
-    """The optima at the first of `lambdas` (all, as a rule), from any `start`.
-
-    Columns come in the order free, active, inactive. Working from the exact correlation makes
-    each call a step of iterative refinement.
-    """
-    (lam, coef, correlation), (l1, l2) = start, factors
-    num_active = np.count_nonzero((coef != 0) | (signs == 0))
-    # One tableau serves all λ, so the rest of each ridge goes into the linear term.
-    shared = (lambdas[0] + lambdas[-1]) / 2
-    pull = signs * l1
-
-    # The start is the exact optimum of a nearby problem, with some slack for the violators.
-    slack = signs * (np.abs(lam * l1 - signs * correlation) + 1e-14)
-    slack[:num_active] = 0
-    tableau = Tableau(gram, positions, shared * l2, signs, slack - coef, num_active)
-    change = correlation - lambdas[0] * pull + slack - shared * l2 * coef
-
-    if not l2.any() or lambdas[0] == lambdas[-1]:
-        found = tableau.follow(change, [1.0])
-        found += tableau.follow(pull, (lambdas[0] - lambdas[1:]).tolist())
-        return np.array(found), tableau
-
-    found, in_tableau, inverse_l2 = [coef], 0.0, reciprocal(l2)
-    for index, target in enumerate(lambdas):
-        guess = 2 * found[-1] - found[-2] if index > 1 else found[-1]
-        for _ in range(50):
-            rest = (shared - target) * l2 * guess
-            (solution,) = tableau.follow(change + (rest - in_tableau), [1.0])
-            error = (shared - target) * l2 * (solution - guess)
-            guess, in_tableau, change = solution, rest, 0.0
-            if (error * error) @ inverse_l2 <= 1e-4 * goal * target:
-                break
-        found.append(solution)
-        if tableau.is_full or index + 1 == len(lambdas):
-            break
-        change = (target - lambdas[index + 1]) * pull
-    return np.array(found[1:]), tableau

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxreg.linear import pivoting
 from jaxreg.linear.blocks import Block, certify
 from jaxreg.linear.loss import Evaluation, Loss, spread
 from jaxreg.linear.null_model import NullModel
 from jaxreg.linear.scaling import Factors
 from jaxreg.linear.screening import Forecast, Point, next_block
+from jaxreg.linear.subproblem import solve_block
 
 _CHECK_ROWS = 128
 # Rounds at one λ before it is given up: in all, and in a row without halving the gap.
-_MAX_ROUNDS, _MAX_STALLS = 200, 4
+_MAX_ROUNDS, _MAX_STALLS = 100, 6
 
 
 class PathSolver:
@@ -87,20 +87,17 @@ class PathSolver:
             columns = np.concatenate([unsigned, signed])
             if len(columns) > self.max_columns:
                 return
-            coef, tableau = pivoting.solve_block(
+            coef, inverse = solve_block(
                 *self.loss.hessian(columns),
                 np.concatenate([np.zeros(len(unsigned)), signs]),
                 Point(start.lam, start.coef[columns], start.correlation[columns]),
                 pending[:count],
                 Factors(*(factor[columns] for factor in self.factors)),
                 self.goal,
+                damping=1e-15 * 100**stalls if stalls else 0,
             )
-            if (
-                self.loss.max_inverse < np.inf
-                and not tableau.largest_inverse <= self.loss.max_inverse
-            ):
+            if inverse > self.loss.max_inverse:
                 return
-            del tableau
             count, states = len(coef), self.loss.states(columns, coef)
             gap, first = np.full(count, np.nan), count - 1
             if is_hopeful:
