@@ -168,7 +168,7 @@ class PerLeaf:
         is_list = isinstance(values, list | tuple) and all(
             isinstance(value, numbers.Real) or getattr(value, "ndim", None) == 0 for value in values
         )
-        entries = {}
+        entries: dict[Path, Any] = {}
         for path, value in ({(): values} if is_list else named_leaves(values)).items():
             if is_traced(value) or isinstance(value, jax.Array):
                 entries[path] = widen(value)

@@ -33,7 +33,7 @@ class _Round(NamedTuple):
     coef: jax.Array
     gap: jax.Array
     level: jax.Array
-    count: jax.Array
+    rounds: jax.Array
 
 
 class _Standardised(NamedTuple):
@@ -66,7 +66,8 @@ class _Problem:
         X, y, weights = jax.lax.optimization_barrier(data)
         X = widen(X) if jnp.issubdtype(X.dtype, jnp.floating) else X.astype(float)
         self.dtype, self.eps = X.dtype, float(jnp.finfo(X.dtype).eps)
-        self.n, self.p = X.shape
+        self.n: int = X.shape[0]
+        self.p: int = X.shape[1]
         self._x = x = _standardise(X.T, weights.astype(X.dtype), intercept)
         self._y = y = cast_like(_standardise(y[None], weights, intercept), x)
         self.columns, self.y = x.rows, y.rows[0]
@@ -108,7 +109,7 @@ class _Problem:
         is_active = (coef != 0).any(0)
         fits = is_active.sum() <= 0.9 * capacity
         _, chosen = jax.lax.top_k(jnp.where(is_active, 4, (jnp.abs(net) - l1).max(0)), capacity)
-        parts = (array[:, chosen] for array in (coef, net, l1, l2))
+        parts = coef[:, chosen], net[:, chosen], l1[:, chosen], l2[:, chosen]
         small = corrections(hessian_of(self.columns[chosen]), *parts, state.level, is_open & fits)
         # One of the two takes no steps. Under `vmap`, a `cond` would run both in full.
         large = corrections(self.hessian, coef, net, l1, l2, state.level, is_open & ~fits)
@@ -149,7 +150,7 @@ class _Problem:
                 coef,
                 jnp.where(was_open, gap, state.gap),
                 state.level + jnp.where(is_growing, 0.25, 1).astype(self.dtype),
-                state.count + 1,
+                state.rounds + 1,
             )
 
         state = _Round(
@@ -159,7 +160,7 @@ class _Problem:
             jnp.zeros((), jnp.int32),
         )
         return jax.lax.while_loop(
-            lambda state: is_open(state).any() & (state.count < MAX_ROUNDS), refine, state
+            lambda state: is_open(state).any() & (state.rounds < MAX_ROUNDS), refine, state
         )
 
     def top(self, has_weights: bool) -> jax.Array:
@@ -203,15 +204,15 @@ def solve_path(
         lambdas = ends[0] * (ends[1] / ends[0]) ** jnp.linspace(0, 1, num_lambdas, dtype=ends.dtype)
     lambdas = lambdas.astype(problem.dtype)
 
-    def block(start: jax.Array, lams: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    def block(start: jax.Array, lams: jax.Array) -> tuple[jax.Array, Any]:
         solved = problem.solve(start, lams[:, None] * l1, lams[:, None] * l2, tol)
-        return solved.coef[-1], (solved.coef, solved.gap)
+        return solved.coef[-1], solved
 
     order, size = jnp.argsort(-lambdas), min(BLOCK_SIZE, len(lambdas))
     blocks = jnp.pad(lambdas[order], (0, -len(lambdas) % size), mode="edge").reshape(-1, size)
-    _, (coef, gap) = jax.lax.scan(block, jnp.zeros(problem.p, problem.dtype), blocks)
+    solved: Any = jax.lax.scan(block, jnp.zeros(problem.p, problem.dtype), blocks)[1]
     restore = jnp.argsort(order)
-    coef, gap = coef.reshape(-1, problem.p)[restore], gap.reshape(-1)[restore]
+    coef, gap = solved.coef.reshape(-1, problem.p)[restore], solved.gap.reshape(-1)[restore]
     coef, constant, gap = problem.in_callers_units(coef, gap)
     # A traced λ could not be checked before.
     return lambdas, coef, constant, jnp.where(lambdas >= 0, gap, jnp.nan)

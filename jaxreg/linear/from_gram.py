@@ -33,7 +33,8 @@ def _products(
     buffer = np.empty((0 if is_in_place else rows, p), dtype, "F" if X.flags.f_contiguous else "C")
     x_origin = origin[:p].astype(np.result_type(X, dtype))
     side = np.stack([y - origin[p], np.ones(n)]) * (1 if root_weights is None else root_weights)
-    products, scratch = np.zeros((p + 2, p + 2)), np.empty((p, p), dtype)
+    products = np.zeros((p + 2, p + 2))
+    scratch: np.ndarray = np.empty((p, p), dtype)
     for start in range(0, n, rows):
         part = slice(start, start + rows)
         block = X[part] if is_in_place else np.subtract(X[part], x_origin, out=buffer[: n - start])

@@ -27,7 +27,8 @@ class FromRows(Loss):
         n, p = self.design.shape
         self._slot_of = np.full(p, -1)
         self._cached = np.empty(0, int)
-        self._columns, self._gram = np.empty((0, n), self._dtype), np.empty((0, 0), self._dtype)
+        self._columns: np.ndarray = np.empty((0, n), self._dtype)
+        self._gram: np.ndarray = np.empty((0, 0), self._dtype)
 
     def hessian(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if len(columns) > len(self._gram):

@@ -30,7 +30,7 @@ def as_array(name: str, values: Any) -> Array:
     if np.ma.is_masked(values):
         raise ValueError(f"`{name}` has masked entries. Drop or fill in the missing values.")
     if isinstance(values, jax.Array):
-        array = values
+        array: Array = values
     else:
         try:
             array = np.asarray(values)
@@ -45,8 +45,8 @@ def as_array(name: str, values: Any) -> Array:
             ) from None
     if array.dtype.kind not in "biu" and not jnp.issubdtype(array.dtype, jnp.floating):
         raise TypeError(
-            f"`{name}` must hold real numbers, but has dtype {array.dtype}. Encode text, categories "
-            "and dates as numbers first."
+            f"`{name}` must hold real numbers, but has dtype {array.dtype}. Encode text, "
+            "categories and dates as numbers first."
         )
     return array
 

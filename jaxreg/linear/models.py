@@ -61,7 +61,7 @@ def _read(
 
 
 def _solve(
-    job: _Job, lambdas: Array, tol: Scalar, intercept: bool, standardize: bool, num_lambdas: int
+    job: _Job, lambdas: Array, tol: Any, intercept: bool, standardize: bool, num_lambdas: int
 ) -> LinearPath:
     tol = scalar("tol", tol)
     arguments = job.data, job.factors, lambdas, tol, bool(intercept), bool(standardize), num_lambdas

@@ -43,7 +43,7 @@ class Tableau:
         # Set when space or accuracy has run out, so that a new tableau must take over.
         self.is_spent = False
         self._gram, self._positions, self._ridge = gram, positions, ridge
-        self._num_free, self._num_start = np.count_nonzero(signs == 0), k
+        self._num_free, self._num_start = int(np.count_nonzero(signs == 0)), k
         self._entering = submatrix(gram, positions[k:], positions)
         self._entering.flat[k :: size + 1] += ridge[k:]
         self._root = inverse_factor(gram, positions[:k], ridge[:k]) if k else gram[:0, :0]
@@ -136,7 +136,8 @@ class Tableau:
         """
         state, velocity, free = self.state, self._response(change), self._num_free
         bounded_state, bounded_velocity = state[free:], velocity[free:]
-        found, position = [], 0.0
+        found: list[np.ndarray] = []
+        position = 0.0
         for stop in stops:
             while len(bounded_state):
                 rates = bounded_velocity / bounded_state

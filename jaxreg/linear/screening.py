@@ -50,7 +50,7 @@ def next_block(
     if factors.l2.any():
         # The block shares one ridge, which must be near each λ's own.
         lowest = max(lowest, lambdas[0] / 2)
-    count = min(max(np.count_nonzero(lambdas >= lowest), 1), _MAX_BLOCK)
+    count = min(max(int(np.count_nonzero(lambdas >= lowest)), 1), _MAX_BLOCK)
 
     at_end = at_zero + lambdas[count - 1] * slope
     margin = np.minimum(
@@ -59,10 +59,8 @@ def next_block(
     # Normalised correlations are at most 1, so this puts them ahead of all others.
     margin[wanted] -= 4
     margin[~is_candidate] = np.inf
-    expected = min(np.count_nonzero(margin < 0), quota + len(wanted), 3 * quota)
-    room = min(
-        int(1.15 * expected + 0.08 * len(active)) + _SPARE_COLUMNS, np.count_nonzero(is_candidate)
-    )
+    expected = min(int(np.count_nonzero(margin < 0)), quota + len(wanted), 3 * quota)
+    room = min(int(1.15 * expected + 0.08 * len(active)) + _SPARE_COLUMNS, int(is_candidate.sum()))
     inactive = np.argpartition(margin, room - 1)[:room]
 
     now = start.correlation[inactive]

@@ -27,7 +27,7 @@ def solve_block(
     it, which gives safe progress where the Hessian is all but singular.
     """
     (lam, coef, correlation), (l1, l2) = start, factors
-    num_active = np.count_nonzero((coef != 0) | (signs == 0))
+    num_active = int(np.count_nonzero((coef != 0) | (signs == 0)))
     # One tableau serves all λ, so the rest of each ridge goes into the linear term.
     shared = (lambdas[0] + lambdas[-1]) / 2
     pull, ridge = signs * l1, shared * l2 + damping

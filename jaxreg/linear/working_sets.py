@@ -33,8 +33,10 @@ class PathSolver:
 
         They end early if the working set outgrows `max_columns`, or the loss's precision.
         """
-        begin, end = np.count_nonzero(self.lambdas >= start.lam), np.flatnonzero(is_wanted)[-1] + 1
-        begin = min(begin, int(is_wanted.argmax()))
+        wanted = np.flatnonzero(is_wanted).tolist()
+        # Waypoints between `start` and the first wanted row are solved too.
+        begin, end = min(int(np.sum(self.lambdas >= start.lam)), wanted[0]), wanted[-1] + 1
+
         # A block whose last λ passes is nearly always right throughout, so the others wait to be
         # checked together, in one pass over the data.
         waiting: list[tuple[Block, np.ndarray]] = []

@@ -60,7 +60,7 @@ def _no_prox(first: str, second: str, path: Path) -> ValueError:
 
 
 def _is_uniform(factors: dict[Path, Any], paths: tuple[Path, ...]) -> bool:
-    first = factors.get(paths[0])
+    first = next(iter(factors.values()))
     return np.ndim(first) == 0 and all(factors.get(path) is first for path in paths)
 
 

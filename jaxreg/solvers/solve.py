@@ -164,14 +164,14 @@ def _solve(
 def _explain(solution: Solution, max_steps: int) -> str:
     if solution.num_steps < max_steps or not jnp.isfinite(solution.objective):
         return (
-            f"The solver stopped after {solution.num_steps} steps, because the loss or its gradient "
-            "is not finite at or next to the last iterate. Check the data for NaN and the loss "
-            "for a lower bound, and leave `step_size` unset."
+            f"The solver stopped after {solution.num_steps} steps, because the loss or its "
+            "gradient is not finite at or next to the last iterate. Check the data for NaN and the "
+            "loss for a lower bound, and leave `step_size` unset."
         )
     return (
-        f"The solver did not converge in {max_steps} steps: optimality is {solution.optimality:.2g}. "
-        "Raise `max_steps` or `tol`, bring the inputs to one scale, or use float64. If the "
-        "parameters keep growing, the loss has no finite minimiser."
+        f"The solver did not converge in {max_steps} steps: optimality is "
+        f"{solution.optimality:.2g}. Raise `max_steps` or `tol`, bring the inputs to one scale, or "
+        "use float64. If the parameters keep growing, the loss has no finite minimiser."
     )
 
 

@@ -16,7 +16,7 @@ class Best(NamedTuple):
     """The winning setting. `point` and `index` cover the axes that were not averaged over."""
 
     point: dict[str, Any]
-    index: tuple[int, ...]
+    index: tuple[int, ...]  # type: ignore[assignment]
     value: float
 
 

@@ -128,7 +128,9 @@ def sweep(
         progress: whether to show a progress bar. By default one appears after two seconds.
         **axes: the values of each keyword: numbers, random keys, or pytrees such as penalties.
 
-    >>> result = sweep(lambda lam, seed: {"loss": (lam - 2) ** 2 + seed}, lam=[1, 2, 4], seed=[0, 1])
+    >>> def run(lam, seed):
+    ...     return {"loss": (lam - 2) ** 2 + seed}
+    >>> result = sweep(run, lam=[1, 2, 4], seed=[0, 1])
     >>> result.outputs["loss"].shape
     (3, 2)
     >>> result.best("loss", mean_over="seed")

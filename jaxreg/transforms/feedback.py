@@ -16,13 +16,13 @@ from jaxreg.penalties.non_convex import L0
 from jaxreg.penalties.terms import split_into_blocks
 from jaxreg.transforms.rules import Memory, Rule, rule_for
 from jaxreg.transforms.shared import PenaltyOrSchedule, bind_at, penalty_at
-from jaxreg.trees import PyTree, named_leaves, replace_leaves, subset, widen
+from jaxreg.trees import Leaves, PyTree, named_leaves, replace_leaves, subset, widen
 
 
 class ProximalState(NamedTuple):
     """The state of `proximal`. `memory` is keyed by path, and covers penalised leaves only."""
 
-    count: jax.Array
+    count: jax.Array  # type: ignore[assignment]
     inner_state: optax.OptState
     memory: dict[str, Memory]
 
@@ -89,7 +89,8 @@ def proximal(
         updates, inner_state = inner.update(
             replace_leaves(updates, fed), state.inner_state, params, **extra_args
         )
-        proposed, corrected = named_leaves(updates), {}
+        proposed = named_leaves(updates)
+        corrected: Leaves = {}
         for rule in rules:
             moves, memory[rule.key] = rule.correct(memory[rule.key], totals, proposed)
             corrected |= moves

@@ -22,7 +22,7 @@ from jaxreg.trees import PerLeaf, PyTree, named_leaves, replace_leaves, widen
 class PenaltyState(NamedTuple):
     """The state of `add_penalty` and `apply_prox`: the step count, for schedules."""
 
-    count: jax.Array
+    count: jax.Array  # type: ignore[assignment]
 
 
 def _check_has_gradient(penalty: Penalty) -> None:

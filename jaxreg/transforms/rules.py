@@ -55,11 +55,10 @@ class Rule:
         return memory
 
     def subgradient(self, memory: Memory) -> Leaves:
-        rough = self.rough_subgradient(memory)
-        return {
-            path: rough.get(path, 0.0) + (self.block.l2[path] * w if path in self.block.l2 else 0.0)
-            for path, w in self.wide.items()
-        }
+        total = self.rough_subgradient(memory)
+        for path, factor in self.block.l2.items():
+            total[path] = total.get(path, 0.0) + factor * self.wide[path]
+        return total
 
     def rough_subgradient(self, memory: Memory) -> Leaves:
         """The subgradient of all but the quadratic part."""

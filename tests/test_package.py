@@ -1,0 +1,48 @@
+"""The package as a user meets it: imports, the quickstart and the snippets in the docs."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def output_of(*arguments):
+    return subprocess.check_output([sys.executable, *arguments], cwd=ROOT, encoding="utf-8")
+
+
+def test_import_loads_no_optional_library_and_changes_no_setting():
+    script = """
+import sys, jax
+before = dict(jax.config.values)
+import jaxreg
+jaxreg.fit([[0.0], [1.0]], [0.0, 1.0], jaxreg.l1(0.1))
+jaxreg.fista(lambda w: (w - 3) ** 2, 0.0, jaxreg.l1())
+jaxreg.sweep(lambda a: a, a=[1, 2])
+print(sorted({"flax", "matplotlib", "pandas", "sklearn"} & set(sys.modules)))
+print({name for name, value in before.items() if jax.config.values[name] != value})
+"""
+    assert output_of("-c", script).split() == ["[]", "set()"]
+
+
+def test_quickstart():
+    output = output_of("-X", "utf8", "examples/quickstart.py")
+    assert float(re.search(r"total .* (\S+)\n", output)[1]) > 0.8
+    assert float(re.search(r"Test accuracy: (\S+)%", output)[1]) > 93
+    assert float(re.search(r"Best λ: (\S+),", output)[1]) > 0
+    assert "converged=True" in output
+
+
+PAGES = {
+    page.name: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+}
+
+
+@pytest.mark.parametrize("name", sorted(name for name in PAGES if "```python" in PAGES[name]))
+def test_the_snippets_of_a_page_run_in_order_and_their_assertions_hold(name):
+    snippets = re.findall(r"```python\n(.*?)```", PAGES[name], re.DOTALL)
+    assert snippets
+    exec("\n".join(snippets), {})
