@@ -1,69 +1,121 @@
-"""Reusing the compiled program for a user's function, without reusing its stale data."""
+"""Reusing the compiled program for a user's function, without reusing its stale data.
 
+`jax.jit` alone would answer a second call with the first one's results after a loop or a notebook
+has changed the `X` or the `epochs` that the function reads.
+"""
+
+import argparse
+import collections
+import contextlib
 import functools
 import inspect
+import sys
+import sysconfig
+import types
+import zlib
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
-from jaxreg.checks import is_traced
-
 Built = TypeVar("Built")
 
+_LIBRARIES = (
+    sysconfig.get_path("stdlib"),
+    sysconfig.get_path("purelib"),
+    str(Path(__file__).parent),
+)
+_MAX_PROGRAMS = 32
+_MAX_VALUES = 20_000
 
-def _captured(value: Any, seen: set[int]) -> Iterator[Any]:
-    """The arrays and floats that a function reads from its closure and its module."""
-    if isinstance(value, jax.Array | np.ndarray | float):
-        yield value
-    elif id(value) not in seen:
-        seen.add(id(value))
-        if isinstance(value, dict | tuple):
-            children = list(value.values() if isinstance(value, dict) else value)
-        elif isinstance(value, functools.partial):
-            children = [value.func, value.args, value.keywords]
-        elif inspect.isfunction(value):
-            variables = inspect.getclosurevars(value)
-            children = [*variables.nonlocals.values(), *variables.globals.values()]
+# By key: the program, and the objects whose ids are in the key, so that those stay taken.
+_programs: collections.OrderedDict[Any, tuple[Any, list[Any]]] = collections.OrderedDict()
+
+
+def _is_users(kind: type) -> bool:
+    if kind.__module__ == "__main__" or kind in (types.SimpleNamespace, argparse.Namespace):
+        return True
+    if kind.__module__.partition(".")[0] in sys.stdlib_module_names:
+        return False
+    return not (getattr(sys.modules.get(kind.__module__), "__file__", "") or "").startswith(
+        _LIBRARIES
+    )
+
+
+def _names(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if inspect.iscode(constant):
+            yield from _names(constant)
+
+
+def _children(value: Any) -> list[Any]:
+    """What a value gives a function access to, leaving out the insides of libraries."""
+    if isinstance(value, dict):
+        return [*value, *value.values()]
+    if isinstance(value, list | tuple | set):
+        return list(value)
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if inspect.ismethod(value):
+        return [value.__self__, value.__func__]
+    if inspect.isfunction(value):
+        found = []
+        for cell in value.__closure__ or ():
+            with contextlib.suppress(ValueError):  # A variable that is not assigned yet.
+                found.append(cell.cell_contents)
+        if not value.__code__.co_filename.startswith(_LIBRARIES):
+            found += [value.__globals__.get(name) for name in _names(value.__code__)]
+        return found
+    if not jax.tree_util.all_leaves([value]):
+        return jax.tree.leaves(value)
+    if _is_users(type(value)):
+        return [*getattr(value, "__dict__", {}).values(), *vars(type(value)).values()]
+    return []
+
+
+def _snapshot(function: Callable[..., Any]) -> tuple[Any, list[Any]]:
+    """A key that changes when anything does that `function` can read, and the objects in it."""
+    key: list[Any] = []
+    held: dict[int, Any] = {}
+    pending = [function]
+    while pending:
+        value: Any = pending.pop()
+        if value is None or isinstance(value, int | float | complex | str | bytes | np.generic):
+            key.append(repr(value))
+        elif id(value) not in held:
+            held[id(value)] = value
+            children = _children(value)
+            # Containers and bound methods count by their contents.
+            is_container = isinstance(value, dict | list | tuple | set | types.MethodType)
+            key.append(len(children) if is_container else (id(value),))
+            if isinstance(value, np.ndarray) and value.dtype != object:
+                key.append(zlib.crc32(value.ravel("K").view(np.uint8).data))
+            pending += children
         else:
-            children = []
-        for child in children:
-            yield from _captured(child, seen)
+            key.append((id(value),))
+        if len(key) > _MAX_VALUES:
+            return object(), []
+    return tuple(key), list(held.values())
 
 
-class _Snapshot:
-    """A function and the data that it captures now, compared by identity."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        # Held so that their ids stay taken.
-        self.captured = list(_captured(function, set()))
-        # Each attribute access makes a new bound method.
-        owner = (
-            (function.__self__, function.__func__) if inspect.ismethod(function) else (function,)
-        )
-        self.key = tuple(x.hex() if type(x) is float else id(x) for x in (*owner, *self.captured))
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Snapshot) and self.key == other.key
-
-
-@functools.lru_cache(maxsize=16)
-def _build_once(build: Callable[..., Any], snapshot: _Snapshot) -> Any:
+@contextlib.contextmanager
+def program_for(
+    build: Callable[[Callable[..., Any]], Built], function: Callable[..., Any]
+) -> Iterator[Built]:
+    """`build(function)`, reused for as long as `function` reads the same values."""
+    key, held = _snapshot(function)
+    if entry := _programs.get((build, key)):
+        yield entry[0]
+        return
     # A new wrapper, because JAX's own caches know the function by its identity.
-    return build(lambda *args, **kwargs: snapshot.function(*args, **kwargs))
-
-
-def build_for(build: Callable[[Callable[..., Any]], Built], function: Callable[..., Any]) -> Built:
-    """`build(function)`, cached until `function` captures other data.
-
-    `jax.jit` alone would answer a second solve with the first one's data when a loop or a notebook
-    rebinds the `X` that `loss` reads.
-    """
-    snapshot = _Snapshot(function)
-    builder = _build_once.__wrapped__ if is_traced(snapshot.captured) else _build_once
-    return builder(build, snapshot)
+    program = build(lambda *args, **kwargs: function(*args, **kwargs))
+    yield program
+    if held and not any(isinstance(value, jax.core.Tracer) for value in held):
+        # What tracing itself changed, such as a call counter, is no reason to trace again.
+        for state, objects in ((key, held), _snapshot(function)):
+            _programs[build, state] = program, objects
+        while len(_programs) > _MAX_PROGRAMS:
+            _programs.popitem(last=False)

@@ -180,13 +180,20 @@ class PerLeaf:
                 check_range(name, entries[path])
         return cls(entries, name, is_list)
 
+    def check_fits(self, params: PyTree) -> None:
+        """Raise if this is a list that `at` would pair with parameters of another length."""
+        is_indexed = self.is_list and any(p and p[0].isdigit() for p in named_leaves(params))
+        if is_indexed and len(self.entries[()]) != len(params):
+            raise ValueError(
+                f"The parameters are a sequence of {len(params)}, so a list as `{self.name}` needs "
+                "one number for each. For a value per coordinate, pass an array."
+            )
+
     def at(self, path: Path) -> Any:
         """The value for one leaf, whatever its shape."""
         value = _nearest_entry(self.entries, path, f"`{self.name}`")
         if not (self.is_list and path and path[0].isdigit()):
             return value
-        if int(path[0]) >= len(value):
-            raise ValueError(f"`{self.name}` is a shorter list than the parameters.")
         return value[int(path[0])]
 
     def like(self, path: Path, leaf: Any) -> Any:

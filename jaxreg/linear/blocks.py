@@ -41,4 +41,9 @@ def certify(
     l1, l2 = (lambdas[:, None] * factor[relevant] for factor in factors)
     correlation = at.correlation[:, relevant].astype(float, copy=False)
     gap = duality_gap(padded, correlation, at.residual, l1, l2, loss.noise(coef, l1))
-    return gap + 2 * np.sum(float64_noise(coef) * np.abs(coef), axis=1), violators
+    allowance = 2 * np.sum(float64_noise(coef) * np.abs(coef), axis=1)
+    if np.any(is_lost := allowance > 1e-6):
+        # Huge coefficients that cancel leave only the bound that no objective is negative.
+        objective = at.residual + np.sum(2 * l1 * np.abs(padded) + l2 * padded**2, axis=1)
+        gap = np.where(is_lost, objective, gap)
+    return gap + allowance, violators

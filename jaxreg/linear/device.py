@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxreg.linear.certificate import after_rounding, duality_gap
-from jaxreg.linear.inputs import Data
+from jaxreg.linear.device_data import DeviceData, standardise
 from jaxreg.linear.intercepts import absorb, accurate_dot
 from jaxreg.linear.refinement import (
     BLOCK_SIZE,
@@ -26,7 +26,7 @@ from jaxreg.linear.scaling import (
     normalise,
     reciprocal,
 )
-from jaxreg.trees import cast_like, widen
+from jaxreg.trees import widen
 
 
 class _Round(NamedTuple):
@@ -36,47 +36,26 @@ class _Round(NamedTuple):
     rounds: jax.Array
 
 
-class _Standardised(NamedTuple):
-    """Weighted, centred rows of unit length. Each centre is `origin + shift`, kept apart."""
-
-    rows: jax.Array
-    origin: jax.Array
-    shift: jax.Array
-    scale: jax.Array
-    sd: jax.Array
-
-
-def _standardise(values: jax.Array, weights: jax.Array, intercept: bool) -> _Standardised:
-    # Subtracting one of the values is exact under a large offset, and for a constant.
-    origin = values[:, weights.argmax()]
-    shifted = values - origin[:, None]
-    shift = jnp.sum(shifted * weights, axis=1)
-    centred = shifted - shift[:, None]
-    scale = sd = jnp.sqrt(jnp.sum(centred**2 * weights, axis=1))
-    if not intercept:
-        centred, scale = values, jnp.hypot(sd, origin + shift)
-        origin = shift = jnp.zeros_like(origin)
-    rows = centred * reciprocal(scale)[:, None] * jnp.sqrt(weights)
-    return _Standardised(rows, origin, shift, scale, sd)
-
-
 class _Problem:
-    def __init__(self, data: Data, factors: Factors, intercept: bool, standardize: bool) -> None:
+    def __init__(
+        self, data: DeviceData, factors: Factors, intercept: bool, standardize: bool
+    ) -> None:
         # If the data is a constant, XLA would fold these products while compiling, very slowly.
         X, y, weights = jax.lax.optimization_barrier(data)
-        X = widen(X) if jnp.issubdtype(X.dtype, jnp.floating) else X.astype(float)
-        self.dtype, self.eps = X.dtype, float(jnp.finfo(X.dtype).eps)
-        self.n: int = X.shape[0]
-        self.p: int = X.shape[1]
-        self._x = x = _standardise(X.T, weights.astype(X.dtype), intercept)
-        self._y = y = cast_like(_standardise(y[None], weights, intercept), x)
-        self.columns, self.y = x.rows, y.rows[0]
-        self.moments = Moments(x.origin + x.shift, x.scale, x.sd, y.origin + y.shift, y.scale[0])
-        factors = Factors(*(jnp.asarray(factor, X.dtype) for factor in factors))
+        is_float = jnp.issubdtype(X.rest.dtype, jnp.floating)
+        self.dtype = widen(X.rest[0]).dtype if is_float else jnp.result_type(float)
+        self.eps = float(jnp.finfo(self.dtype).eps)
+        self.n: int = X.rest.shape[0]
+        self.p: int = X.rest.shape[1]
+        self._x, self._y = (standardise(part, weights, intercept, self.dtype) for part in (X, y))
+        x_centre, y_centre = (part.origins.sum(0) + part.shift for part in (self._x, self._y))
+        self.columns, self.y = self._x.columns, self._y.columns[0]
+        self.moments = Moments(x_centre, self._x.scale, self._x.sd, y_centre, self._y.scale[0])
+        factors = Factors(*(jnp.asarray(factor, self.dtype) for factor in factors))
         self.factors = normalise(factors, self.moments, standardize)
         self.hessian = hessian_of(self.columns)
         if self.p <= self.n:
-            gram = matmul(self.columns, self.columns.T)
+            gram = jnp.einsum("pn,qn->pq", self.columns, self.columns, precision="highest")
             self.hessian = lambda v: matmul(v, gram)
 
     def in_callers_units(
@@ -86,8 +65,8 @@ class _Problem:
         x, y, moments = self._x, self._y, self.moments
         coef = coef * coefficient_units(moments)
         near = y.shift - jnp.sum(coef * x.shift, axis=1)
-        factors = jnp.column_stack([-coef, jnp.ones_like(near), near])
-        origins = jnp.concatenate([x.origin, y.origin, jnp.ones_like(y.origin)])
+        factors = jnp.column_stack([-coef, -coef, jnp.ones_like(near), jnp.ones_like(near), near])
+        origins = jnp.concatenate([*x.origins, *y.origins, jnp.ones_like(y.shift)])
         intercept, error = accurate_dot(factors, origins)
         moved, error = absorb(coef, error, moments.x_centre, x.scale, moments.y_scale)
         unit = reciprocal(moments.y_scale)
@@ -178,14 +157,14 @@ def _has_weights(factors: Factors) -> bool:
 
 
 @functools.partial(jax.jit, static_argnames=("intercept", "standardize"))
-def lambda_max(data: Data, factors: Factors, intercept: bool, standardize: bool) -> jax.Array:
+def lambda_max(data: DeviceData, factors: Factors, intercept: bool, standardize: bool) -> jax.Array:
     top = _Problem(data, factors, intercept, standardize).top(_has_weights(factors))
     return jnp.where(jnp.any(factors.l1 > 0) | jnp.all(factors.l2 == 0), top, jnp.inf)
 
 
 @functools.partial(jax.jit, static_argnames=("intercept", "standardize", "num_lambdas"))
 def solve_path(
-    data: Data,
+    data: DeviceData,
     factors: Factors,
     lambdas: jax.Array | None,
     tol: Any,
@@ -199,20 +178,20 @@ def solve_path(
     if lambdas is None:
         is_ridge = jnp.all(factors.l1 == 0)
         ends = grid_ends(
-            problem.top(_has_weights(factors)), problem.factors, is_ridge, data.X.shape
+            problem.top(_has_weights(factors)), problem.factors, is_ridge, data.X.rest.shape
         )
         lambdas = ends[0] * (ends[1] / ends[0]) ** jnp.linspace(0, 1, num_lambdas, dtype=ends.dtype)
     lambdas = lambdas.astype(problem.dtype)
 
     def block(start: jax.Array, lams: jax.Array) -> tuple[jax.Array, Any]:
         solved = problem.solve(start, lams[:, None] * l1, lams[:, None] * l2, tol)
-        return solved.coef[-1], solved
+        return solved.coef[-1], problem.in_callers_units(solved.coef, solved.gap)
 
     order, size = jnp.argsort(-lambdas), min(BLOCK_SIZE, len(lambdas))
     blocks = jnp.pad(lambdas[order], (0, -len(lambdas) % size), mode="edge").reshape(-1, size)
     solved: Any = jax.lax.scan(block, jnp.zeros(problem.p, problem.dtype), blocks)[1]
     restore = jnp.argsort(order)
-    coef, gap = solved.coef.reshape(-1, problem.p)[restore], solved.gap.reshape(-1)[restore]
-    coef, constant, gap = problem.in_callers_units(coef, gap)
-    # A traced λ could not be checked before.
-    return lambdas, coef, constant, jnp.where(lambdas >= 0, gap, jnp.nan)
+    coef, constant, gap = (part.reshape(-1, *part.shape[2:])[restore] for part in solved)
+    # Traced numbers could not be checked before.
+    is_valid = (lambdas >= 0) & jnp.all(l1 >= 0) & jnp.all(l2 >= 0)
+    return lambdas, coef, constant, jnp.where(is_valid, gap, jnp.nan)

@@ -109,7 +109,7 @@ def solve_path(
         lambdas = np.geomspace(float(_round_up(first, dtype)), last, count).astype(dtype)
     lambdas = np.asarray(lambdas, float)
 
-    limit = _max_columns(data.X) if isinstance(loss, FromRows) else p
+    limit = _max_columns(data.X) if isinstance(loss, FromRows) else 2 * p + 1000
     stages = Stages(loss, null, lambdas, tol, limit)
     coef = np.zeros((count, p), dtype)
     constant, gap = np.zeros(count, dtype), np.full(count, np.nan)

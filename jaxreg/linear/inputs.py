@@ -56,8 +56,9 @@ def check_finite(name: str, values: Array, summary: Array = None) -> None:
     if is_traced(values, summary):
         return
     xp = values.__array_namespace__()
-    if xp.isfinite(values if summary is None else summary).all():
-        return
+    with jax.ensure_compile_time_eval():
+        if xp.isfinite(values if summary is None else summary).all():
+            return
     bad = np.argwhere(~np.isfinite(np.asarray(values)))
     if not len(bad):
         raise ValueError(f"`{name}` is too large: its products overflow. Rescale it.")
@@ -94,24 +95,24 @@ def column_names(X: Any) -> tuple[str, ...] | None:
 
 
 def read_data(X: Array, y: Any, sample_weight: Any, offset: Any, on_host: bool) -> Data:
-    """Check the rest of the data against `as_matrix(X)`, and put all of it in one place."""
+    """Check the rest of the data against `as_matrix(X)`. What is not traced stays in NumPy."""
     n, p = X.shape
     if not n or not p:
         raise ValueError(f"`X` has no {'columns' if n else 'rows'}: its shape is {X.shape}.")
-    xp: Any = np if on_host else jnp
 
     def vector(name: str, values: Any) -> Array:
-        return xp.asarray(as_vector(name, values, n), float)
+        array = as_vector(name, values, n)
+        return (np.asarray(array) if on_host else array).astype(float)
 
     y = vector("y", y) if offset is None else vector("y", y) - vector("offset", offset)
-    weights = xp.ones(n) if sample_weight is None else vector("sample_weight", sample_weight)
+    weights = np.ones(n) if sample_weight is None else vector("sample_weight", sample_weight)
     check_range("sample_weight", weights)
     if not is_traced(weights) and not weights.any():
         raise ValueError("`sample_weight` is zero for every row.")
     if not on_host:
         check_finite("X", X)
-    weights = weights / weights.max()
-    return Data(xp.asarray(X), y, weights / weights.sum())
+    weights = weights / abs(weights).max()
+    return Data(np.asarray(X) if on_host else X, y, weights / abs(weights).sum())
 
 
 def read_lambdas(lambdas: Any) -> Array:

@@ -34,7 +34,7 @@ def absorb(
     left = error[:, None] - (trial - coef) * centre
     cost = xp.hypot(left, (trial - coef) * scale)
     is_better = (cost < abs(error)[:, None]) & (trial * xp.sign(coef) > 0)
-    is_better &= is_noticeable(error, y_scale)[:, None]
+    is_better &= is_noticeable(error, y_scale)[:, None] & (abs(centre) > 100 * scale)
     best = xp.where(is_better, cost, xp.inf).argmin(1)
     is_chosen = is_better & (xp.arange(coef.shape[1]) == best[:, None])
     error = xp.where(is_chosen.any(1), xp.where(is_chosen, left, 0).sum(1), error)

@@ -39,6 +39,11 @@ class Loss(abc.ABC):
         """Like `evaluate`, but may be rough outside the columns of the last `hessian`."""
         return self.evaluate(states)
 
+    def rows_at_once(self, copies: int = 1) -> int:
+        """How many λ may hold this many arrays over all columns: half of X's size, or 16 MB."""
+        p = len(self.moments.x_scale)
+        return min(max(max(self.num_rows * p * 2, 2**24) // (8 * p * copies), 1), 128)
+
     def noise(self, coef: np.ndarray, l1: np.ndarray) -> np.ndarray:
         """By how much rounding can make a correlation exceed its limit `l1`."""
         return float64_noise(coef)

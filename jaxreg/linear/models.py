@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxreg.checks import ConvergenceWarning, Scalar, is_traced, positive_integer, scalar
 from jaxreg.linear import device, host
+from jaxreg.linear.device_data import place
 from jaxreg.linear.inputs import (
-    Data,
     as_matrix,
     column_names,
     read_data,
@@ -25,7 +25,8 @@ DEFAULT_TOL = 1e-6
 
 
 class _Job(NamedTuple):
-    data: Data
+    # `Data` for the host engine, and `DeviceData` for the other.
+    data: Any
     lam: Any
     factors: Factors
     on_host: bool
@@ -40,6 +41,7 @@ def _read(
     y: Any,
     penalty: Penalty,
     family: str,
+    intercept: bool,
     sample_weight: Any,
     offset: Any,
     others: Any,
@@ -48,16 +50,27 @@ def _read(
     if family != "gaussian":
         raise ValueError(f'`family` must be "gaussian", but got {family!r}.')
     names, X = column_names(X), as_matrix(X)
-    lam, factors = read_penalty(penalty, X.shape[1], needs_one_lam)
+    with jax.ensure_compile_time_eval():
+        lam, factors = read_penalty(penalty, X.shape[1], needs_one_lam)
     is_jax = isinstance(X, jax.Array)
     on_host = not is_traced(X, y, lam, factors, sample_weight, offset, others) and (
         not is_jax or [place.platform for place in X.devices()] == ["cpu"]
     )
     is_single = jnp.issubdtype(X.dtype, jnp.floating) and X.dtype.itemsize <= 4
     dtype = np.dtype(np.float32 if is_single else float)
-    data = read_data(X, y, sample_weight, offset, on_host)
+    # Inside `jit`, this keeps the arrays that are not traced concrete, so that they can be checked.
+    with jax.ensure_compile_time_eval():
+        data = read_data(X, y, sample_weight, offset, on_host)
     dtype = np.dtype(jax.dtypes.canonicalize_dtype(dtype)) if is_jax else dtype
-    return _Job(data, lam, factors, on_host, is_jax, dtype, names)
+    return _Job(
+        data if on_host else place(data, bool(intercept)),
+        lam,
+        factors,
+        on_host,
+        is_jax,
+        dtype,
+        names,
+    )
 
 
 def _solve(
@@ -69,18 +82,13 @@ def _solve(
         host.solve_path(*arguments, job.dtype) if job.on_host else device.solve_path(*arguments)
     )
     result = LinearPath(coef, constant, gap, gap <= tol, job.feature_names, lambdas)
-    if not is_traced(result) and not result.converged.all():
+    if not is_traced(result) and not np.asarray(result.converged).all():
         worst = np.argmax(gap)
-        cure = (
-            "raise `tol`"
-            if coef.dtype == np.float64
-            else "pass `X` as float64 (a NumPy array needs no x64 mode), raise `tol`"
-        )
         warnings.warn(
             f"{np.sum(~result.converged)} of {len(gap)} fits have a duality gap above tol={tol:g}, "
-            f"up to {gap[worst]:.2g} at lam={lambdas[worst]:.3g}. Rounding hides the optimum when "
-            f"columns are almost collinear or lie very far from zero: {cure}, centre the data, or "
-            "use a larger `lam`.",
+            f"up to {gap[worst]:.2g} at lam={lambdas[worst]:.3g}. Usually the columns are almost "
+            "collinear for so small a `lam`, or `tol` is too small for the dtype. Raise either, or "
+            "pass `X` as a float64 NumPy array.",
             ConvergenceWarning,
             stacklevel=3,
         )
@@ -124,7 +132,7 @@ def fit(
     >>> model.coef.round(6), model.predict([[1.0]]).round(6)
     (array([0.85]), array([1.]))
     """
-    job = _read(X, y, penalty, family, sample_weight, offset, tol, needs_one_lam=False)
+    job = _read(X, y, penalty, family, intercept, sample_weight, offset, tol, needs_one_lam=False)
     lambdas = (np if job.on_host else jnp).asarray([job.lam])
     return _deliver(job, _solve(job, lambdas, tol, intercept, standardize, 1)[0])
 
@@ -161,7 +169,9 @@ def path(
     """
     lambdas = None if lambdas is None else read_lambdas(lambdas)
     num_lambdas = positive_integer("num_lambdas", num_lambdas)
-    job = _read(X, y, penalty, family, sample_weight, offset, (lambdas, tol), needs_one_lam=True)
+    job = _read(
+        X, y, penalty, family, intercept, sample_weight, offset, (lambdas, tol), needs_one_lam=True
+    )
     return _deliver(job, _solve(job, lambdas, tol, intercept, standardize, num_lambdas))
 
 
@@ -182,8 +192,9 @@ def lambda_max(
     >>> float(lambda_max([[-1.0], [1.0]], [0.0, 4.0], jaxreg.l1()).round(6))
     2.0
     """
-    job = _read(X, y, penalty, family, sample_weight, offset, None, needs_one_lam=True)
-    if not is_traced(job.factors) and np.any(job.factors.l2) and not np.any(job.factors.l1):
+    job = _read(X, y, penalty, family, intercept, sample_weight, offset, None, needs_one_lam=True)
+    l1, l2 = job.factors
+    if not is_traced(l1, l2) and np.asarray(l2).any() and not np.asarray(l1).any():
         raise ValueError(
             "Ridge has no `lambda_max`: no finite λ makes its coefficients zero. `path` picks a "
             "grid for it."

@@ -46,6 +46,8 @@ class LinearFit:
         coef = self.coef[..., self._positions(names)]
         is_jax = isinstance(X, jax.Array) or isinstance(coef, jax.Array)
         matmul = functools.partial(jnp.matmul, precision="highest") if is_jax else np.matmul
+        if is_jax and isinstance(X, np.ndarray) and X.dtype.kind in "iu":
+            X = X.astype(float)  # JAX would wrap int64 around.
         with np.errstate(invalid="ignore"):
             link = matmul(coef, X.T) + self.intercept[..., None]
         if not is_traced(link) and np.isfinite(self.gap).all():
@@ -84,13 +86,14 @@ class LinearPath(LinearFit):
 
     lambdas: Array
 
-    def __getitem__(self, index: int) -> LinearFit:
-        # JAX clamps an index that is out of range, so iteration would never end.
-        if not is_traced(index) and not -len(self) <= index < len(self):
-            raise IndexError(f"The path has {len(self)} fits, so there is none at {index}.")
-        fields = self.coef, self.intercept, self.gap, self.converged
-        coef, intercept, gap, converged = (field[index] for field in fields)
-        return LinearFit(coef, intercept, gap, converged, self.feature_names)
+    def __getitem__(self, index: Any) -> LinearFit:
+        """One fit for an integer, and a shorter path for a slice, a mask or an array of indices."""
+        if not is_traced(index):
+            # NumPy raises where JAX would clamp, which is also what ends iteration.
+            index = np.arange(len(self))[index]
+        coef, intercept = self.coef[index], self.intercept[index]
+        fields = coef, intercept, self.gap[index], self.converged[index], self.feature_names
+        return LinearPath(*fields, self.lambdas[index]) if np.ndim(index) else LinearFit(*fields)
 
     def __len__(self) -> int:
         return len(self.lambdas)

@@ -18,7 +18,30 @@ from jaxreg.linear.scaling import reciprocal
 # From some λ to one row each.
 Solver = Callable[[np.ndarray], np.ndarray]
 
-_ROWS = 20
+
+class FreeColumns:
+    """The span of the unpenalised columns, among the n residuals."""
+
+    def __init__(self, loss: FromRows, null: NullModel) -> None:
+        self._loss, self._columns = loss, null.columns
+        self._basis, self._triangle = np.linalg.qr(loss.design.columns(null.columns).T)
+
+    def part_of(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors @ self._basis @ self._basis.T
+
+    def without(self, kernel: np.ndarray) -> np.ndarray:
+        """Project the span out of both sides of a symmetric matrix, in place."""
+        if len(self._columns):
+            kernel -= self.part_of(kernel)
+            kernel -= self.part_of(kernel.T).T
+        return kernel
+
+    def fill_in(self, coef: np.ndarray) -> np.ndarray:
+        """Set their coefficients, in place, by least squares on what the others leave."""
+        if len(self._columns):
+            rest = (self._loss.y - self._loss.design.combine(coef)) @ self._basis
+            coef[:, self._columns] = np.linalg.solve(self._triangle, rest.T).T
+        return coef
 
 
 def _shifted_solver(matrix: np.ndarray, target: np.ndarray) -> Solver:
@@ -36,19 +59,9 @@ def _by_kernel(loss: FromRows, null: NullModel) -> Solver:
     for part, columns in design.chunks():
         columns *= np.sqrt(variances[part, None])
         kernel += columns.T @ columns
-    free, triangle = np.linalg.qr(design.columns(null.columns).T)
-    kernel -= free @ (free.T @ kernel)
-    kernel -= (kernel @ free) @ free.T
-    duals = _shifted_solver(kernel, loss.y)
-
-    def solve(lambdas: np.ndarray) -> np.ndarray:
-        coef = design.correlate(loss.centred(duals(lambdas))) * variances
-        if len(null.columns):
-            rest = (loss.y - design.combine(coef)) @ free
-            coef[:, null.columns] = np.linalg.solve(triangle, rest.T).T
-        return coef
-
-    return solve
+    free = FreeColumns(loss, null)
+    duals = _shifted_solver(free.without(kernel), loss.y)
+    return lambda lambdas: free.fill_in(design.correlate(loss.centred(duals(lambdas))) * variances)
 
 
 def _by_gram(loss: Loss, null: NullModel) -> Solver:
@@ -72,12 +85,20 @@ def _by_gram(loss: Loss, null: NullModel) -> Solver:
     return solve
 
 
+def certify_dense(
+    loss: Loss, null: NullModel, lambdas: np.ndarray, rows: np.ndarray, solve: Solver
+) -> Iterator[Block]:
+    """Solve and certify these rows of the grid on all columns, a few at a time."""
+    # The gap takes about this many temporaries of a row's size.
+    columns, size = np.arange(len(null.factors.l2)), loss.rows_at_once(copies=16)
+    for start in range(0, len(rows), size):
+        block = rows[start : start + size]
+        coef = solve(lambdas[block])
+        at = loss.evaluate(loss.states(columns, coef))
+        gap, _ = certify(loss, null.factors, lambdas[block], columns, coef, at)
+        yield Block(block, columns, coef, gap)
+
+
 def solve_ridge(loss: Loss, null: NullModel, lambdas: np.ndarray) -> Iterator[Block]:
     solve = _by_kernel(loss, null) if isinstance(loss, FromRows) else _by_gram(loss, null)
-    columns = np.arange(len(null.factors.l2))
-    for start in range(0, len(lambdas), _ROWS):
-        lams = lambdas[start : start + _ROWS]
-        coef = solve(lams)
-        at = loss.evaluate(loss.states(columns, coef))
-        gap, _ = certify(loss, null.factors, lams, columns, coef, at)
-        yield Block(start + np.arange(len(lams)), columns, coef, gap)
+    return certify_dense(loss, null, lambdas, np.arange(len(lambdas)), solve)

@@ -29,11 +29,16 @@ class Forecast(NamedTuple):
 
 
 def next_block(
-    start: Point, forecast: Forecast, factors: Factors, is_signed: np.ndarray, lambdas: np.ndarray
+    start: Point,
+    forecast: Forecast,
+    factors: Factors,
+    is_signed: np.ndarray,
+    lambdas: np.ndarray,
+    limit: int,
 ) -> tuple[int, np.ndarray, np.ndarray]:
     """How many of `lambdas` to take, the penalised columns for them, and each column's sign.
 
-    The columns that are active at `start` come first.
+    There are at most `limit` columns, and those that are active at `start` come first.
     """
     l1, (lead, slope, wanted) = factors.l1, forecast
     is_active = start.coef != 0
@@ -44,7 +49,7 @@ def next_block(
     at_zero = lead.correlation - lead.lam * slope
     entry = np.abs(at_zero) / np.maximum(l1 - np.sign(at_zero) * slope, 1e-100)
     entry *= is_candidate & (lead.coef == 0)
-    quota = int(100 + 0.3 * len(active))
+    quota = min(int(100 + 0.3 * len(active)), (limit - len(active)) // 2)
     horizon = np.partition(entry, -quota)[-quota] if quota < len(entry) else 0
     lowest = min(max(horizon, lead.lam / 5), lead.lam)
     if factors.l2.any():
@@ -61,6 +66,7 @@ def next_block(
     margin[~is_candidate] = np.inf
     expected = min(int(np.count_nonzero(margin < 0)), quota + len(wanted), 3 * quota)
     room = min(int(1.15 * expected + 0.08 * len(active)) + _SPARE_COLUMNS, int(is_candidate.sum()))
+    room = min(room, limit - len(active))
     inactive = np.argpartition(margin, room - 1)[:room]
 
     now = start.correlation[inactive]

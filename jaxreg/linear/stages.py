@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxreg.linear.blocks import Block
 from jaxreg.linear.certificate import after_rounding
+from jaxreg.linear.dual_newton import dual_newton
 from jaxreg.linear.from_rows import FromRows, FromSingleRows
 from jaxreg.linear.loss import Loss, spread
 from jaxreg.linear.matrix_free import matrix_free
@@ -45,6 +46,12 @@ class Stages:
         self._solved: list[Block] = []
         # The rest of `tol` is kept for rounding the result.
         self._goal = tol / 4
+        (l1, l2), n = null.factors, loss.num_rows
+        has_ridge = np.all((l2 > 0) | (l1 == 0) | (loss.moments.x_scale == 0)) and l2.any()
+        self._suits_dual = isinstance(loss, FromRows) and bool(has_ridge) and n <= max_columns
+        if self._suits_dual:
+            # From about here on, n × n systems are cheaper than the working set's.
+            self.max_columns = min(max_columns, 2 * n + 300)
 
     def _record(self, loss: Loss, blocks: Iterable[Block], is_final: bool) -> Iterator[Block]:
         """Pass blocks on. Unless this stage `is_final`, those above `tol` stay open."""
@@ -52,7 +59,9 @@ class Stages:
             if len(block.rows):
                 gap = after_rounding(block.gap, loss.inexactness(block.columns, block.coef))
                 self._is_missing[block.rows] &= not is_final and ~(gap <= 0.9 * self.tol)
-                self._solved.append(block.part(np.array([-1])))
+                # Dense rows would add up to a second copy of the result.
+                if len(block.columns) <= self.max_columns:
+                    self._solved.append(block.part(np.array([-1])))
                 yield block._replace(gap=gap)
 
     def _start(self) -> Point:
@@ -87,10 +96,14 @@ class Stages:
         is_ridge = l2.any() and not l1[is_alive].any()
         # For a few λ on tall data, a Cholesky factor each is cheaper than the eigenvectors.
         if is_ridge and (isinstance(loss, FromRows) or self._is_missing.sum() > 4):
-            yield from self._record(loss, solve_ridge(loss, null, self.grid), False)
+            # On wide data the later stages would only repeat the same kernel's rounding.
+            yield from self._record(loss, solve_ridge(loss, null, self.grid), self._suits_dual)
         elif isinstance(loss, FromRows) and self._suits_float32(loss):
             yield from self._pivot(FromSingleRows(loss), False)
         yield from self._pivot(loss, True)
+        if isinstance(loss, FromRows) and self._suits_dual and len(rows := self._open_rows()):
+            blocks = dual_newton(loss, null, self.grid, rows, self._start().coef)
+            yield from self._record(loss, blocks, True)
         if isinstance(loss, FromRows) and len(rows := self._open_rows()):
             start = self._start().coef
             yield from matrix_free(loss, null.factors, self.grid, rows, start, self._goal)

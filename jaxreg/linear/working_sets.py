@@ -11,7 +11,7 @@ from jaxreg.linear.scaling import Factors
 from jaxreg.linear.screening import Forecast, Point, next_block
 from jaxreg.linear.subproblem import solve_block
 
-_CHECK_ROWS = 128
+_MIN_CANDIDATES = 16
 # Rounds at one λ before it is given up: in all, and in a row without halving the gap.
 _MAX_ROUNDS, _MAX_STALLS = 100, 6
 
@@ -45,7 +45,7 @@ class PathSolver:
             yield block.part(~np.isnan(block.gap))
             if is_open.any():
                 waiting.append((block.part(is_open), states[is_open]))
-            if sum(len(states) for _, states in waiting) >= _CHECK_ROWS:
+            if sum(len(states) for _, states in waiting) >= self.loss.rows_at_once():
                 yield from self._check(waiting)
                 waiting = []
         if waiting:
@@ -82,13 +82,14 @@ class PathSolver:
         gaps_here: list[float] = []
         stalls = 0
         while done < end:
-            pending = self.lambdas[done:end]
+            pending = self.lambdas[done:end][: self.loss.rows_at_once()]
+            room = self.max_columns - len(unsigned)
+            if np.count_nonzero(start.coef[self._is_signed]) + _MIN_CANDIDATES > room:
+                return
             count, signed, signs = next_block(
-                start, forecast, self.factors, self._is_signed, pending
+                start, forecast, self.factors, self._is_signed, pending, room
             )
             columns = np.concatenate([unsigned, signed])
-            if len(columns) > self.max_columns:
-                return
             coef, inverse = solve_block(
                 *self.loss.hessian(columns),
                 np.concatenate([np.zeros(len(unsigned)), signs]),

@@ -43,11 +43,15 @@ class Penalty(abc.ABC):
         or a tree like `params`, and a grouped penalty one per group.
         """
         steps = PerLeaf.parse("step_size", step_size)
+        steps.check_fits(params)
         return replace_leaves(params, prox_of_terms(*self.bind(params), steps))
 
     def bind(self, params: PyTree) -> tuple[list[Term], Leaves]:
         """The terms for these parameters, and the leaves that any of them acts on."""
         leaves = float_leaves(params)
+        for values in jax.tree.leaves(self, is_leaf=lambda node: isinstance(node, PerLeaf)):
+            if isinstance(values, PerLeaf):
+                values.check_fits(params)
         terms = self.terms(leaves)
         return terms, {path: leaves[path] for term in terms for path in term.paths}
 

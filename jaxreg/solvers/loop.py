@@ -25,7 +25,7 @@ class Iterate(NamedTuple):
     age: jax.Array
     optimality: jax.Array
     num_steps: jax.Array
-    # Steps rejected in a row.
+    # Steps rejected in a row. At the limit, the loop gives up.
     rejections: jax.Array
     history: jax.Array
 
@@ -64,6 +64,21 @@ def _curvature(old: Point, new: Point, eps: float) -> jax.Array:
     # Values can carry more rounding than their size shows, so they count only after a long move.
     by_value = jnp.where(distance > eps**0.5 * 30 * _norm(new.at), 2 * bend / distance**2, 0)
     return jnp.where(distance == 0, 0, jnp.maximum(by_gradient, by_value))
+
+
+def _sliding(old: Point, new: Point, step_size: jax.Array, eps: float) -> jax.Array:
+    """How far those coordinates moved whose gradient hardly noticed.
+
+    They are far flatter than the step size assumes, so their small steps do not mean that they
+    have arrived.
+    """
+
+    def moves(x: jax.Array, x_new: jax.Array, g: jax.Array, g_new: jax.Array) -> jax.Array:
+        move = jnp.abs(x_new - x)
+        is_sliding = (move > 2 * eps * jnp.abs(x)) & (step_size * jnp.abs(g_new - g) < 1e-3 * move)
+        return jnp.where(is_sliding, move, 0)
+
+    return _norm(jax.tree.map(moves, old.at, new.at, old.gradient, new.gradient))
 
 
 def minimise(
@@ -120,6 +135,16 @@ def minimise(
         inertia = jnp.maximum(age / (age + 3), head_start)
         new = evaluate(_move(params, inertia, velocity) if momentum else params)
         is_finite = jnp.isfinite(new.value + _norm(new.gradient) + residual)
+        # A move of this size would change the loss by as much as its whole value.
+        decisive = 3 * jnp.sqrt(length * jnp.abs(old.value))
+        sliding = jnp.maximum(_sliding(old, new, length, eps) - eps / 50 * reach * length, 0)
+        optimality = jnp.maximum(optimality, jnp.where(sliding > 0, sliding / decisive, 0))
+        # Slope and curvature that vanish together mark an infimum at infinity.
+        is_flat = jnp.maximum(reach, _norm(old.gradient)) < eps**1.5 * jnp.minimum(
+            origin_slope, start_slope
+        )
+        has_escaped = is_flat & (_norm(params) > start_size)
+
         if step_size is None:
             load = jnp.where(is_finite, length * _curvature(old, new, eps), jnp.inf)
             is_accepted = load <= 1
@@ -131,6 +156,7 @@ def minimise(
         else:
             is_accepted, rejections = is_finite, jnp.where(is_finite, 0, _MAX_REJECTIONS)
 
+        optimality = jnp.where(has_escaped, jnp.inf, optimality)
         params = _choose(is_accepted, params, state.params)
         history = state.history
         if record:
@@ -143,7 +169,7 @@ def minimise(
             jnp.where(is_accepted, age + 1, jnp.where(rejections > 1, 0, age)),
             jnp.where(is_accepted, optimality, state.optimality).astype(dtype),
             state.num_steps + 1,
-            rejections.astype(jnp.int32),
+            jnp.where(has_escaped, _MAX_REJECTIONS, rejections).astype(jnp.int32),
             history,
         )
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.checks import ConvergenceWarning, Scalar, is_traced, positive_integer, scalar
-from jaxreg.closures import build_for
+from jaxreg.closures import program_for
 from jaxreg.penalties.base import Penalty, check_penalty
 from jaxreg.penalties.terms import Term, prox_of_terms, value_of_terms
 from jaxreg.solvers.loop import minimise
@@ -29,8 +29,7 @@ from jaxreg.trees import (
 
 Loss = Callable[..., jax.Array]
 
-# By the bytes in the coarsest parameter dtype.
-_DEFAULT_TOL = {2: 2e-2, 4: 3e-6, 8: 1e-9}
+_DEFAULT_TOL = {"float32": 3e-6, "float64": 1e-9}
 
 
 @jax.tree_util.register_dataclass
@@ -69,9 +68,10 @@ class _Options:
     objects: tuple[tuple[Path, Any], ...]
 
 
-def _coarsest_dtype(arrays: Leaves) -> np.dtype:
-    dtypes = [jax.typeof(leaf).dtype for leaf in arrays.values() if is_inexact(leaf)]
-    return min(dtypes, key=lambda dtype: dtype.itemsize)
+def _working_dtype(arrays: Leaves) -> np.dtype:
+    """The coarsest dtype that is iterated in. Half precision is widened, and rounded at the end."""
+    sizes = [jax.typeof(leaf).dtype.itemsize for leaf in arrays.values() if is_inexact(leaf)]
+    return np.dtype(np.float64 if min(sizes) == 8 else np.float32)
 
 
 def _compile(loss: Loss) -> Callable[..., Solution]:
@@ -88,7 +88,7 @@ def _compile(loss: Loss) -> Callable[..., Solution]:
         start = {path: x for path, x in arrays.items() if is_inexact(x)}
 
         def smooth(wide: Leaves) -> jax.Array:
-            leaves = arrays | cast_like(wide, start) | dict(options.objects)
+            leaves = arrays | wide | dict(options.objects)
             params = jax.tree.unflatten(options.structure, [leaves[p] for p in options.paths])
             return loss(params, *args)
 
@@ -96,7 +96,8 @@ def _compile(loss: Loss) -> Callable[..., Solution]:
             return wide | prox_of_terms(terms, wide, PerLeaf.parse("step_size", step))
 
         def objective(wide: Leaves) -> jax.Array:
-            return smooth(wide) + value_of_terms(terms, cast_like(wide, start))
+            rounded = cast_like(wide, start)
+            return smooth(cast_like(rounded, wide)) + value_of_terms(terms, rounded)
 
         # Accelerators would otherwise round the loss's products far above the tolerance.
         with jax.default_matmul_precision("highest"):
@@ -106,7 +107,7 @@ def _compile(loss: Loss) -> Callable[..., Solution]:
                 jax.tree.map(widen, start),
                 tol=tol,
                 max_steps=options.history_length or max_steps,
-                eps=float(jnp.finfo(_coarsest_dtype(start)).eps),
+                eps=float(jnp.finfo(_working_dtype(start)).eps),
                 momentum=options.momentum,
                 restart=options.restart,
                 step_size=step_size,
@@ -144,6 +145,10 @@ def _solve(
         raise TypeError(f"`loss` must be a function `loss(params, *args)`, but got {loss!r}.")
     if not isinstance(args, tuple | list):
         raise TypeError("`args` must be a tuple. For one argument, write `args=(data,)`.")
+    if any(isinstance(leaf, str) or callable(leaf) for leaf in jax.tree.leaves(args)):
+        raise TypeError(
+            "`args` is traced, so it holds arrays. Bind the rest with `functools.partial`."
+        )
     if history or not is_traced(max_steps):
         max_steps = positive_integer("max_steps", max_steps)
     terms, _ = check_penalty(penalty).bind(params)
@@ -152,10 +157,11 @@ def _solve(
     objects = tuple((path, leaf) for path, leaf in leaves.items() if path not in arrays)
     structure = jax.tree.structure(params)
     options = _Options(momentum, restart, max_steps * history, structure, tuple(leaves), objects)
-    tol = _DEFAULT_TOL[_coarsest_dtype(arrays).itemsize] if tol is None else scalar("tol", tol)
+    tol = _DEFAULT_TOL[_working_dtype(arrays).name] if tol is None else scalar("tol", tol)
     step_size = None if step_size is None else scalar("step_size", step_size, low=1e-300)
 
-    solution = build_for(_compile, loss)(options, arrays, terms, args, tol, max_steps, step_size)
+    with program_for(_compile, loss) as solve:
+        solution = solve(options, arrays, terms, args, tol, max_steps, step_size)
     if not is_traced(solution) and not solution.converged:
         warnings.warn(_explain(solution, max_steps), ConvergenceWarning, stacklevel=3)
     return dataclasses.replace(solution, params=replace_leaves(params, solution.params))
@@ -164,9 +170,9 @@ def _solve(
 def _explain(solution: Solution, max_steps: int) -> str:
     if solution.num_steps < max_steps or not jnp.isfinite(solution.objective):
         return (
-            f"The solver stopped after {solution.num_steps} steps, because the loss or its "
-            "gradient is not finite at or next to the last iterate. Check the data for NaN and the "
-            "loss for a lower bound, and leave `step_size` unset."
+            f"The solver stopped after {solution.num_steps} steps. Either the loss or its gradient "
+            "is not finite near the last iterate (check the data for NaN, and leave `step_size` "
+            "unset), or there is no finite minimiser, as for separable classes without a penalty."
         )
     return (
         f"The solver did not converge in {max_steps} steps: optimality is "
@@ -195,11 +201,12 @@ def fista(
 
     Args:
         loss: a smooth function with a scalar result.
-        params: the start, an array or any tree. Only its floating-point leaves are optimised.
+        params: the start, an array or any tree. All its floating-point leaves are optimised, so
+            leave out state such as BatchNorm's. `loss` sees half-precision leaves as float32.
         penalty: any `Penalty` with a prox.
         args: further arrays for `loss`. New data passed here does not recompile.
-        tol: the `optimality` to stop at. The default is 3e-6 in float32, 1e-9 in float64 and 2e-2
-            in half precision. With 0, all `max_steps` are taken.
+        tol: the `optimality` to stop at. The default is 3e-6, or 1e-9 in float64. With 0, all
+            `max_steps` are taken.
         max_steps: the most gradient evaluations.
         step_size: a fixed step of at most 1 / L. By default it adapts to the loss.
         restart: whether to drop the momentum when it points uphill.

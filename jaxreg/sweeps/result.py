@@ -1,6 +1,7 @@
 """What a sweep returns, and how its best point is chosen."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -73,18 +74,18 @@ class SweepResult:
             for index in np.ndindex(self.shape)
         )
 
-    def _diverged(self) -> np.ndarray:
-        """The runs with an output that has no finite entry.
+    def _diverged(self) -> dict[str, np.ndarray]:
+        """By output, the runs in which it is not finite.
 
         The metric alone does not tell: the accuracy of a network full of NaN is a finite number.
         """
-        diverged = np.zeros(self.shape, bool)
-        for leaf in filter(is_inexact, jax.tree.leaves(self.outputs)):
-            within_run = tuple(range(len(self.shape), leaf.ndim))
-            is_lost = ~np.isfinite(np.asarray(leaf)).any(within_run)
-            # A NaN in every run is a placeholder, and ranks nothing.
-            if not is_lost.all():
-                diverged |= is_lost
+        grid_axes, diverged = tuple(range(len(self.shape))), {}
+        for path, leaf in named_leaves(self.outputs).items():
+            if is_inexact(leaf):
+                is_lost = ~np.isfinite(np.asarray(leaf))
+                # An entry that no run fills is a placeholder, and ranks nothing.
+                is_lost &= ~is_lost.all(grid_axes)
+                diverged[path_name(path)] = is_lost.any(tuple(range(len(grid_axes), leaf.ndim)))
         return diverged
 
     def _scores(self, metric: Any) -> np.ndarray:
@@ -122,12 +123,21 @@ class SweepResult:
         averaged = [mean_over] if isinstance(mean_over, str) else list(mean_over or ())
         if not set(averaged) <= set(names):
             raise ValueError(f"`mean_over` must be among the axes {names}, but got {mean_over!r}.")
+        axes, sign = tuple(map(names.index, averaged)), 1 if mode == "min" else -1
         scores = self._scores(metric)
-        scores = np.where(np.isfinite(scores) & ~self._diverged(), scores, np.nan)
-        means = np.asarray(scores.mean(tuple(map(names.index, averaged))))
+        by_metric = np.asarray(np.where(np.isfinite(scores), scores, np.nan).mean(axes))
+        flags = {name: runs.any(axes) for name, runs in self._diverged().items()}
+        means = np.where(np.any([np.isnan(by_metric), *flags.values()], axis=0), np.nan, by_metric)
         if np.isnan(means).all():
             raise ValueError("Every setting has a diverged run, so none is best. See `table()`.")
-        winner = np.nanargmin(means if mode == "min" else -means)
+        winner, by_metric_alone = np.nanargmin(sign * means), np.nanargmin(sign * by_metric)
+        if by_metric.flat[by_metric_alone] != means.flat[winner]:
+            spoilt = [name for name, flag in flags.items() if flag.flat[by_metric_alone]]
+            warnings.warn(
+                f"The setting with the best metric counts as diverged, because {spoilt} holds NaN "
+                "or inf. If that is padding, fill it with a finite number.",
+                stacklevel=2,
+            )
         index = tuple(map(int, np.unravel_index(winner, means.shape)))
         kept = [name for name in names if name not in averaged]
         return Best(self._point(kept, index), index, float(means[index]))

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.checks import is_traced, positive_integer
-from jaxreg.closures import build_for
+from jaxreg.closures import program_for
 from jaxreg.sweeps.axes import Axis, listed, stack_axis
 from jaxreg.sweeps.chunks import PROBE_SIZE, Plan, plan_chunks
 from jaxreg.sweeps.result import SweepResult
@@ -144,5 +144,5 @@ def sweep(
         chunk_size = positive_integer("chunk_size", chunk_size)
     given = {name: listed(name, values) for name, values in axes.items()}
     stacked = [stack_axis(name, values) for name, values in given.items()]
-    outputs = build_for(_Program, fn).run(tuple(given), stacked, chunk_size, progress)
-    return SweepResult(outputs, given)
+    with program_for(_Program, fn) as program:
+        return SweepResult(program.run(tuple(given), stacked, chunk_size, progress), given)

@@ -39,7 +39,8 @@ def proximal(
     around adaptive optimizers is tested, not proven.
 
     Weights that `optimizer` freezes stay bit-identical, so put masks, clipping and
-    `optax.apply_if_finite` inside, and no link that changes the update after.
+    `optax.apply_if_finite` inside, and no link that changes the update after. Under a norm
+    constraint, freeze all the weights that share a norm or none of them.
 
     Args:
         optimizer: a complete Optax optimizer, learning rate included.

@@ -98,6 +98,7 @@ def apply_prox(penalty: PenaltyOrSchedule, step_size: Any) -> optax.GradientTran
     def init(params: PyTree) -> PenaltyState:
         state = PenaltyState(jnp.zeros((), jnp.int32))
         # Report a penalty without a prox, or a bad step size, before training starts.
+        steps_at(state.count).check_fits(params)
         jax.eval_shape(prox_of_terms, *bind_at(penalty, state.count, params), steps_at(state.count))
         return state
 
@@ -108,7 +109,10 @@ def apply_prox(penalty: PenaltyOrSchedule, step_size: Any) -> optax.GradientTran
         moves = named_leaves(updates)
         moved = {path: widen(leaf) + moves[path] for path, leaf in leaves.items()}
         targets = prox_of_terms(terms, moved, steps_at(state.count))
-        new = {path: update_towards(targets[path], leaf) for path, leaf in leaves.items()}
+        bounded = {path for term in terms if term.atom.is_constraint for path in term.paths}
+        new = {
+            path: update_towards(targets[path], leaves[path], path in bounded) for path in leaves
+        }
         return replace_leaves(updates, new), PenaltyState(optax.safe_increment(state.count))
 
     return optax.GradientTransformationExtraArgs(init, update)

@@ -148,7 +148,7 @@ class NormalMapRule(Rule):
         ratio = self._strength() / jnp.where(is_known, memory["strength"], 1)
         subgradient = jax.lax.cond(
             is_known,
-            lambda: {key: ratio * s for key, s in memory["subgradient"].items()},
+            lambda: {key: ratio.astype(s.dtype) * s for key, s in memory["subgradient"].items()},
             lambda: {_key(path): s for path, s in self.plain_gradient().items()},
         )
         return memory | {"subgradient": subgradient}
@@ -156,12 +156,26 @@ class NormalMapRule(Rule):
     def rough_subgradient(self, memory: Memory) -> Leaves:
         return {path: memory["subgradient"][_key(path)] for path in self.params}
 
+    @property
+    def _is_constraint(self) -> bool:
+        return bool(self.block.atom and self.block.atom.is_constraint)
+
+    def _stays(self, path: Path, move: jax.Array) -> jax.Array:
+        """The entries that count as frozen. One without a gradient may still need projecting."""
+        atom, is_still = self.block.atom, move == 0
+        if not (atom and atom.is_constraint):
+            return is_still
+        if not atom.is_separable:
+            return is_still.all()
+        weight = self.wide[path]
+        return is_still.all() | (is_still & (atom.leaf_prox(path, weight, jnp.ones(())) == weight))
+
     def _steps(self) -> Leaves:
         """t over the gain: long where it protects zeros, short where it would only delay."""
         atom, resting = self.block.atom, _resting_steps(self.count)
         if isinstance(atom, GroupLasso):
             return dict.fromkeys(self.params, resting)
-        brief = jnp.minimum(resting, 10 if atom and atom.is_constraint else 100)
+        brief = jnp.minimum(resting, 10 if self._is_constraint else 100)
         return {
             path: jnp.where(w == 0, resting, brief) if path in self.block.l1 else brief
             for path, w in self.wide.items()
@@ -188,12 +202,10 @@ class NormalMapRule(Rule):
 
         updates, subgradient = {}, {}
         for path, target in targets.items():
-            is_frozen = moves[path] == 0
-            if self.block.atom and self.block.atom.is_constraint:
-                # An entry without a gradient must still take part in the projection.
-                is_frozen = is_frozen.all()
-            updates[path] = jnp.where(is_frozen, 0, update_towards(target, self.params[path]))
-            subgradient[_key(path)] = jnp.where(has_moved, (z[path] - target) / t[path], old[path])
+            update = update_towards(target, self.params[path], self._is_constraint)
+            updates[path] = jnp.where(self._stays(path, moves[path]), 0, update)
+            new = jnp.where(has_moved, (z[path] - target) / t[path], old[path])
+            subgradient[_key(path)] = new.astype(old[path].dtype)
         # The first move may project from far outside a constraint, which says nothing about s.
         strength = jnp.where(memory["update_norm"] > 0, self._strength(), 0)
         return updates, {"subgradient": subgradient, "strength": strength, **norms}

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from jaxreg.penalties.base import Penalty, check_penalty
 from jaxreg.penalties.terms import Term, value_of_terms
@@ -28,10 +29,17 @@ def penalty_gradient(terms: list[Term], leaves: Leaves) -> Leaves:
     return jax.grad(value_of_terms, argnums=1)(terms, jax.tree.map(widen, leaves))
 
 
-def update_towards(target: jax.Array, param: jax.Array) -> jax.Array:
-    """The update that takes `param` to `target`.
+def update_towards(target: jax.Array, param: jax.Array, is_bounded: bool) -> jax.Array:
+    """The update that takes `param` to `target`, and not past it if that `is_bounded`.
 
     Written as a difference, it is exactly −param for a target of zero. It stays in float32 for
-    half-precision parameters, where a rounded difference could overshoot a bound.
+    half-precision parameters, where a rounded difference would be far off.
     """
-    return target.astype(widen(param).dtype) - widen(param)
+    param = widen(param)
+    target = target.astype(param.dtype)
+    update = target - param
+    if not is_bounded:
+        return update
+    # The sum rounds at the size of `param`, which could turn a bound of 1e-8 into 0.
+    overshoots = jnp.where(update > 0, param + update > target, param + update < target)
+    return jnp.where(overshoots, update * (1 - jnp.finfo(param.dtype).eps), update)

@@ -293,3 +293,43 @@ def test_under_jit_invalid_values_are_not_converged():
         "device", jr.fit, X, Y, jr.l1(0.1), sample_weight=spoilt(np.ones(50), -1)
     ).converged
     assert not jax.jit(lambda lam: jr.fit(X, Y, jr.l1(lam)))(-1.0).converged
+
+
+@pytest.mark.parametrize(
+    "data",
+    [(X * 1e10).astype(np.int64), X + 1e6 * (np.arange(8) == 1), jnp.asarray(X), 1e-20 * X],
+    ids=["int64", "float64 far from zero", "jax", "tiny"],
+)
+def test_data_that_a_traced_function_closes_over(data):
+    exact = np.asarray(data, float)
+    lam = 0.05 * exact[:, 0].std()
+    traced = jax.jit(lambda lam: jr.fit(data, Y, jr.l1(lam)))(lam)
+    constant = jax.jit(lambda: jr.fit(data, Y, jr.l1(lam)))()
+    expected = optimum(X, Y, lam / exact[:, 0].std() * X[:, 0].std())[0] * X.std(0)
+    for fit in (traced, constant):
+        np.testing.assert_allclose(fit.coef * exact.std(0), expected, atol=1e-4)
+
+
+def test_float64_y_with_float32_x(x64):
+    y = Y + 3e4 + 1e-3
+    check_certified(X, y, call("device", jr.fit, X.astype("f"), y, jr.l1(0.1)), np.float32(0.1))
+
+
+def test_under_jit_negative_factors_are_not_converged():
+    assert not jax.jit(lambda lam: jr.fit(X, Y, jr.l1(0.1) + jr.l2(lam)))(-0.3).converged
+    assert not call("device", jr.fit, X, Y, jr.l1(0.1), sample_weight=-np.ones(50)).converged
+
+
+def test_a_failed_fit_still_has_a_true_gap(rng):
+    years = rng.uniform(1990, 2020, 500)
+    X, y = years[:, None] ** np.arange(1, 6), np.sin(years / 5) + 0.05 * rng.normal(size=500)
+    with pytest.warns(jr.ConvergenceWarning, match="collinear"):
+        fit = jr.fit(X, y, jr.l1(0.0))
+    best = np.polynomial.Polynomial.fit(years, y, 5)(years)
+    assert (np.mean((y - fit.predict(X)) ** 2) - np.mean((y - best) ** 2)) / y.var() <= fit.gap
+
+
+def test_slicing_a_path():
+    fits = jr.path(X, Y, jr.l1())
+    np.testing.assert_array_equal(fits[10:20:5].coef, fits.coef[[10, 15]])
+    np.testing.assert_array_equal(fits[fits.lambdas > 1].lambdas, fits.lambdas[fits.lambdas > 1])

@@ -149,7 +149,7 @@ def test_table_3_3_of_the_elements_of_statistical_learning(engine):
 @pytest.mark.parametrize(
     ("module", "name", "value"),
     [
-        (host, "_max_columns", lambda X: 70),
+        (host, "_max_columns", lambda X: 50),
         (screening, "_SPARE_COLUMNS", 1),
         (pivoting, "_MAX_PIVOTS", 0),
     ],
@@ -225,3 +225,17 @@ def test_the_float32_stage_keeps_the_gap_true(kind, l1_ratio, monkeypatch):
             objective(X, y, model.coef, model.intercept, lam, l1_ratio) for model in (fit, best)
         ]
         assert values[0] - values[1] - 1e-14 <= fit.gap <= 1e-6
+
+
+@pytest.mark.parametrize("free", [0, 3])
+def test_a_correlated_elastic_net_with_far_more_active_columns_than_rows(free, rng):
+    X = 0.03 * rng.normal(size=(40, 3000)) + rng.normal(size=(40, 1)) + 3
+    y, weights = 30 * X[:, :10].std(1) + X[:, 0], (np.arange(3000) >= free) * 1.0
+    penalty, lambdas = jr.elastic_net(1, 0.01, weights), np.geomspace(10, 1e-3, 12)
+    fits = jr.path(X, y, penalty, lambdas=lambdas, intercept=False)
+    assert np.count_nonzero(fits.coef, axis=1).max() > 400
+    pull = (y - fits.predict(X)) @ X / 40 / lambdas[:, None] - 0.99 * weights * fits.coef
+    slack = np.where(
+        fits.coef == 0, np.abs(pull) - 0.01, np.abs(pull - 0.01 * weights * np.sign(fits.coef))
+    )
+    assert slack.max() < 1e-4

@@ -176,6 +176,7 @@ def test_coupled_penalties_refuse_a_step_per_coordinate(penalty):
         (lambda: jr.l1(weights=[1, 2]).value(jnp.ones(3)), "does not broadcast"),
         (lambda: jr.l1().value(jnp.arange(3)), "no floating-point"),
         (lambda: jr.l1().prox(jnp.ones(3), -1), "`step_size`"),
+        (lambda: jr.l1(weights=[1, 0]).value([jnp.ones(2)]), "sequence of 1"),
         (lambda: jr.l1().on(3), "A selector is"),
         (lambda: jr.elastic_net(l1_ratio=1.5), "between 0 and 1"),
         (lambda: jr.group_lasso(), "exactly one"),

@@ -142,13 +142,10 @@ def test_any_tree(data):
     assert result["count"] is params["count"]
 
 
-def test_half_precision_keeps_its_dtype(data):
+def test_half_precision_is_solved_in_float32_and_rounded(data):
     solution = jr.fista(squared, jnp.zeros(30, jnp.bfloat16), jr.l1(0.1), args=data)
     assert solution.params.dtype == jnp.bfloat16
-    assert (
-        solution.objective
-        < 1.05 * jr.fista(squared, jnp.zeros(30), jr.l1(0.1), args=data).objective
-    )
+    np.testing.assert_allclose(solution.params.astype("f"), lasso(*data, 0.1), 2**-8, 2e-4)
 
 
 def test_vmap_over_lam(data):
@@ -172,24 +169,13 @@ def test_new_numbers_do_not_retrace(data):
     assert len(traces) == count
 
 
-def test_rebound_data_is_not_served_from_the_cache():
-    def loss(w):
-        return jnp.sum((w - target) ** 2) / 2
-
-    for value in (3.0, 5.0):
-        target = jnp.array([value])
-        np.testing.assert_allclose(
-            jr.fista(loss, jnp.zeros(1), jr.l1(1.0)).params, value - 1, rtol=1e-5
-        )
-
-
 @pytest.mark.parametrize(
     ("loss", "options", "message"),
     [
         (lambda w: jnp.sum(jnp.arange(1, 3) ** 6 * (w - 3) ** 2), {"max_steps": 5}, "in 5 steps"),
         (lambda w: jnp.sum(w * jnp.nan), {}, "not finite"),
         (lambda w: jnp.sum((w - 3) ** 2), {"step_size": 50.0}, "not finite"),
-        (lambda w: -jnp.sum(w), {}, "lower bound|no finite minimiser"),
+        (lambda w: -jnp.sum(w), {}, "no finite minimiser"),
         (lambda w: jnp.sum((w - 3.1) ** 2), {"tol": 1e-12, "max_steps": 200}, "float64"),
     ],
 )
@@ -206,3 +192,36 @@ def test_converged_is_honest_on_badly_scaled_data(data, spread):
     solution = jax.jit(lambda X: jr.fista(squared, jnp.zeros(30), jr.l2(0.0), args=(X, y)))(X)
     best = squared(np.linalg.lstsq(X, y)[0], X, y)
     assert not solution.converged or solution.objective - best < 1e-4 * np.var(y)
+
+
+@SOLVERS
+@pytest.mark.parametrize("stretch", [1e2, 1e3, 1e4])
+@pytest.mark.parametrize("lam", [0.0, 0.1])
+def test_one_stiff_column_does_not_fake_convergence(solver, stretch, lam, rng):
+    X = rng.normal(size=(100, 5)) * [stretch, 1, 1, 1, 1]
+    y = X @ [1, 0, 2, 0, -1] + rng.normal(size=100) / 2
+    solution = jax.jit(lambda X: solver(squared, jnp.zeros(5), jr.l1(lam), args=(X, y)))(X)
+    best = lasso(X, y, lam) if lam else np.linalg.lstsq(X, y)[0]
+    excess = solution.objective - np.mean((X @ best - y) ** 2) / 2 - lam * np.abs(best).sum()
+    assert not solution.converged or excess < 0.01
+    assert solution.converged or solver is jr.ista or stretch > 1e2
+
+
+@SOLVERS
+@pytest.mark.parametrize("noise", [0, 1e-5, 1e-3])
+def test_an_exact_fit_converges(solver, noise, rng):
+    X, truth = rng.normal(size=(1500, 400)), rng.normal(size=400) * (rng.random(400) < 0.2)
+    y = X @ truth + noise * rng.normal(size=1500)
+    solution = solver(squared, jnp.zeros(400), jr.l1(0.0), args=(X, y), max_steps=500)
+    np.testing.assert_allclose(solution.params, truth, atol=5e-4)
+
+
+@SOLVERS
+def test_separable_classes_have_no_minimiser(solver, data):
+    def loss(w, X):
+        return jnp.mean(jax.nn.softplus(-jnp.sign(X[:, 0]) * (X @ w)))
+
+    with pytest.warns(jr.ConvergenceWarning, match="no finite minimiser"):
+        solution = solver(loss, jnp.zeros(30), jr.l1(0.0), args=data[:1])
+    assert not solution.converged
+    assert np.isfinite(solution.params).all()

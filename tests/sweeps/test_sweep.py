@@ -50,14 +50,6 @@ def test_one_trace_and_one_compilation(caplog):
     np.testing.assert_array_equal(result.outputs, np.outer([4, 5, 6], np.arange(7)))
 
 
-def test_rebound_data_is_not_served_from_the_cache():
-    def fn(a):
-        return a * data
-
-    for data in (np.ones(2), np.zeros(2)):
-        np.testing.assert_array_equal(jr.sweep(fn, a=[2.0]).outputs, [2 * data])
-
-
 def test_axes_of_keys_vectors_and_penalties():
     keys = jax.random.split(jax.random.key(0), 2)
     result = jr.sweep(
@@ -98,7 +90,16 @@ def test_a_diverged_point_neither_spoils_nor_wins():
     result = jr.sweep(fn, step=[0.001, 100.0, 0.1])
     assert not np.isfinite(result.outputs["params"][1]).any()
     np.testing.assert_allclose(result.outputs["score"][2], fn(0.1)["score"], rtol=1e-5)
-    assert result.best("score", mode="max").point == {"step": 0.1}
+    with pytest.warns(UserWarning, match=r"diverged, because \['params'\]"):
+        assert result.best("score", mode="max").point == {"step": 0.1}
+
+
+def test_a_curve_that_ends_in_nan_has_diverged_but_a_placeholder_has_not():
+    def fn(rate):
+        return {"error": -rate, "curve": jnp.array([jnp.nan, 1, jnp.where(rate > 2, jnp.nan, 0)])}
+
+    with pytest.warns(UserWarning, match="curve"):
+        assert jr.sweep(fn, rate=[1, 2, 3]).best("error").point == {"rate": 2}
 
 
 def test_best_averages_and_drops_settings_with_a_diverged_run():

@@ -210,3 +210,27 @@ def test_the_state_covers_penalised_leaves_only_in_the_stored_format():
         "b": {"subgradient": {"b": (3, 1)}, "strength": (), "update_norm": (), "gradient_norm": ()},
     }
     assert jr.add_penalty(jr.l2()).init(params)._fields == ("count",)
+
+
+@pytest.mark.parametrize("penalty", [jr.l1(0.5), jr.l1(0.5) + jr.non_negative()])
+def test_single_frozen_entries_stay_bit_identical(penalty):
+    optimizer = optax.chain(optax.sgd(0.1), optax.stateless(lambda u, _: u * jnp.array([1, 0])))
+    w = train(jr.proximal(optimizer, penalty), jnp.full(2, 1.1), 500, lambda w, _: w - 4)[0]
+    assert abs(w[0] - 3.5) < 1e-4
+    assert w[1] == np.float32(1.1)
+
+
+def test_a_tiny_bound_is_not_rounded_away():
+    penalty, start = jr.box(1e-8), jnp.array([100.0, 3.0, 1.0])
+    sgd = optax.sgd(1.0)
+    for tx in (jr.proximal(sgd, penalty), optax.chain(sgd, jr.apply_prox(penalty, 1.0))):
+        w = train(tx, start, 1, lambda w, _: 200 * w)[0]
+        assert jnp.all((w >= 1e-8) & (w < 1e-4))
+
+
+@pytest.mark.parametrize("name", ["sparse groups", "slope", "weighted l1", "box"])
+def test_float32_parameters_in_x64_mode(name, x64):
+    target = jnp.asarray(START[::-1].copy())
+    w = train(jr.proximal(OPTIMIZERS["adam"], OTHERS[name]), gradient=lambda w, _: w - target)[0]
+    assert w.dtype == jnp.float32
+    np.testing.assert_allclose(w, OTHERS[name].prox(target), atol=1e-3)
