@@ -12,6 +12,7 @@ from jaxreg.linear.intercepts import absorb, accurate_dot
 from jaxreg.linear.refinement import (
     BLOCK_SIZE,
     MAX_ROUNDS,
+    combine,
     corrections,
     hessian_of,
     matmul,
@@ -49,13 +50,13 @@ class _Problem:
         self.p: int = X.rest.shape[1]
         self._x, self._y = (standardise(part, weights, intercept, self.dtype) for part in (X, y))
         x_centre, y_centre = (part.origins.sum(0) + part.shift for part in (self._x, self._y))
-        self.columns, self.y = self._x.columns, self._y.columns[0]
+        self.columns, self.y = self._x.columns, self._y.columns[:, 0]
         self.moments = Moments(x_centre, self._x.scale, self._x.sd, y_centre, self._y.scale[0])
         factors = Factors(*(jnp.asarray(factor, self.dtype) for factor in factors))
         self.factors = normalise(factors, self.moments, standardize)
         self.hessian = hessian_of(self.columns)
         if self.p <= self.n:
-            gram = jnp.einsum("pn,qn->pq", self.columns, self.columns, precision="highest")
+            gram = jnp.einsum("np,nq->pq", self.columns, self.columns, precision="highest")
             self.hessian = lambda v: matmul(v, gram)
 
     def in_callers_units(
@@ -74,9 +75,8 @@ class _Problem:
         return moved, intercept, after_rounding(gap, distance) + 1.1 * (error * unit) ** 2
 
     def evaluate(self, coef: jax.Array) -> tuple[jax.Array, jax.Array]:
-        residuals = self.y - matmul(coef, self.columns)
-        correlation = jnp.einsum("ln,pn->lp", residuals, self.columns, precision="highest")
-        return correlation, jnp.sum(residuals**2, axis=1)
+        residuals = self.y - combine(self.columns, coef)
+        return matmul(residuals, self.columns), jnp.sum(residuals**2, axis=1)
 
     def _corrections(
         self, state: _Round, net: jax.Array, l1: jax.Array, l2: jax.Array, is_open: jax.Array
@@ -89,7 +89,9 @@ class _Problem:
         fits = is_active.sum() <= 0.9 * capacity
         _, chosen = jax.lax.top_k(jnp.where(is_active, 4, (jnp.abs(net) - l1).max(0)), capacity)
         parts = coef[:, chosen], net[:, chosen], l1[:, chosen], l2[:, chosen]
-        small = corrections(hessian_of(self.columns[chosen]), *parts, state.level, is_open & fits)
+        small = corrections(
+            hessian_of(self.columns[:, chosen]), *parts, state.level, is_open & fits
+        )
         # One of the two takes no steps. Under `vmap`, a `cond` would run both in full.
         large = corrections(self.hessian, coef, net, l1, l2, state.level, is_open & ~fits)
         return large.at[:, chosen].add(small)

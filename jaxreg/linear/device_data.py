@@ -57,20 +57,15 @@ def standardise(data: _Narrowed, weights: jax.Array, intercept: bool, dtype: Any
     origin = values[weights.argmax()]
     shift = matmul(weights, values - origin)
 
-    def weighted(centre: bool) -> jax.Array:
-        # Behind a barrier each use recomputes this from the data, and none keeps a copy alive.
-        fresh, _ = jax.lax.optimization_barrier((values, shift))
-        return (fresh - origin - shift if centre else fresh) * jnp.sqrt(weights)[:, None]
-
+    roots = jnp.sqrt(weights)[:, None]
+    centred = (values - origin - shift) * roots
     # Dividing by the largest entry keeps the squares within range.
-    centred = weighted(True)
     peak = jnp.maximum(centred.max(0), -centred.min(0))
     scale = sd = peak * jnp.sqrt(jnp.sum((centred * reciprocal(peak)) ** 2, axis=0))
     if not intercept:
-        scale = jnp.hypot(sd, origin + shift)
+        centred, scale = values * roots, jnp.hypot(sd, origin + shift)
         origin = shift = jnp.zeros_like(origin)
-    values, scale = jax.lax.optimization_barrier((values, scale))
-    columns = (weighted(intercept) * reciprocal(scale)).T
+    columns = centred * reciprocal(scale)
     coarse = origin.astype(dtype)
     origins = jnp.stack([data.origin.astype(dtype), coarse])
     parts = Standardised(columns, origins, shift + (origin - coarse), scale, sd)

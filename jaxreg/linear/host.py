@@ -113,10 +113,13 @@ def solve_path(
     stages = Stages(loss, null, lambdas, tol, limit)
     coef = np.zeros((count, p), dtype)
     constant, gap = np.zeros(count, dtype), np.full(count, np.nan)
+    solver_gap = gap.copy()
     for solved in stages.solve():
-        places, which = np.nonzero(stages.rows[:, None] == solved.rows)
+        is_better = np.isnan(solver_gap)[:, None] | (solved.gap < solver_gap[:, None])
+        places, which = np.nonzero((stages.rows[:, None] == solved.rows) & is_better)
         if len(places):
             block = solved.part(which)
+            solver_gap[places] = block.gap
             l2 = lambdas[places, None] * null.factors.l2[block.columns]
             values, constant[places], new_gap = _in_callers_units(block, l2, loss.moments, dtype)
             # A row that was written before may have had other columns.

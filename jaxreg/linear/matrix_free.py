@@ -26,9 +26,9 @@ def _float32_columns(loss: FromRows) -> jax.Array:
     n, p = loss.design.shape
     # JAX uses a host array without copying it only if it is aligned to 64 bytes.
     padded = np.empty(n * p + 16, np.float32)
-    columns = padded[-padded.ctypes.data % 64 // 4 :][: n * p].reshape(p, n)
+    columns = padded[-padded.ctypes.data % 64 // 4 :][: n * p].reshape(n, p)
     for part, block in loss.design.chunks():
-        columns[part] = block
+        columns[:, part] = block.T
     return jax.device_put(columns, may_alias=True)
 
 

@@ -18,9 +18,14 @@ def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
     return jnp.matmul(a, b, precision="highest")
 
 
-def hessian_of(columns: jax.Array) -> Callable[[jax.Array], jax.Array]:
-    """The product with AᵀA, without forming it, for the columns of A as rows."""
-    return lambda v: jnp.einsum("...n,pn->...p", matmul(v, columns), columns, precision="highest")
+def combine(design: jax.Array, coef: jax.Array) -> jax.Array:
+    """coef · Aᵀ. With an explicit transpose, XLA would keep a second copy of A."""
+    return jnp.einsum("...p,np->...n", coef, design, precision="highest")
+
+
+def hessian_of(design: jax.Array) -> Callable[[jax.Array], jax.Array]:
+    """The product with AᵀA, without forming it."""
+    return lambda v: matmul(combine(design, v), design)
 
 
 def net_correlation(coef: Array, correlation: Array, l1: Array, l2: Array) -> Array:

@@ -44,10 +44,13 @@ class FreeColumns:
         return coef
 
 
-def _shifted_solver(matrix: np.ndarray, target: np.ndarray) -> Solver:
-    """λ ↦ (matrix + λI)⁻¹ target, without the null space. This overwrites `matrix`."""
+def _shifted_solver(matrix: np.ndarray, target: np.ndarray, size: float) -> Solver:
+    """λ ↦ (matrix + λI)⁻¹ target, without the null space. This overwrites `matrix`.
+
+    `size` is its trace before anything was projected out, which is what its rounding is relative to.
+    """
     values, vectors = scipy.linalg.eigh(matrix.T, overwrite_a=True, check_finite=False)
-    is_real = values > len(values) * np.finfo(float).eps * max(values[-1], 0)
+    is_real = values > 16 * np.finfo(float).eps * size
     loadings = target @ vectors * is_real
     return lambda lambdas: loadings * reciprocal(values * is_real + lambdas[:, None]) @ vectors.T
 
@@ -60,8 +63,15 @@ def _by_kernel(loss: FromRows, null: NullModel) -> Solver:
         columns *= np.sqrt(variances[part, None])
         kernel += columns.T @ columns
     free = FreeColumns(loss, null)
-    duals = _shifted_solver(free.without(kernel), loss.y)
-    return lambda lambdas: free.fill_in(design.correlate(loss.centred(duals(lambdas))) * variances)
+    size = kernel.trace()
+    duals = _shifted_solver(free.without(kernel), loss.y - free.part_of(loss.y), size)
+
+    def solve(lambdas: np.ndarray) -> np.ndarray:
+        dual = duals(lambdas)
+        dual = loss.centred(dual - free.part_of(dual))
+        return free.fill_in(design.correlate(dual) * variances)
+
+    return solve
 
 
 def _by_gram(loss: Loss, null: NullModel) -> Solver:
@@ -75,7 +85,7 @@ def _by_gram(loss: Loss, null: NullModel) -> Solver:
     rest -= cross.T @ explained
     rest *= spreads
     rest *= spreads[:, None]
-    scaled = _shifted_solver(rest, null.at.correlation[0] * spreads)
+    scaled = _shifted_solver(rest, null.at.correlation[0] * spreads, spreads @ spreads)
 
     def solve(lambdas: np.ndarray) -> np.ndarray:
         coef = scaled(lambdas) * spreads
@@ -89,8 +99,8 @@ def certify_dense(
     loss: Loss, null: NullModel, lambdas: np.ndarray, rows: np.ndarray, solve: Solver
 ) -> Iterator[Block]:
     """Solve and certify these rows of the grid on all columns, a few at a time."""
-    # The gap takes about this many temporaries of a row's size.
-    columns, size = np.arange(len(null.factors.l2)), loss.rows_at_once(copies=16)
+    # The gap takes many temporaries of a row's size.
+    columns, size = np.arange(len(null.factors.l2)), loss.rows_at_once(copies=8)
     for start in range(0, len(rows), size):
         block = rows[start : start + size]
         coef = solve(lambdas[block])

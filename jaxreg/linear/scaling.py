@@ -54,7 +54,7 @@ def largest_lambda(null_correlation: Array, factors: Factors) -> Array:
     return (abs(null_correlation) * reciprocal(factors.l1)).max()
 
 
-def grid_ends(top: Array, factors: Factors, is_ridge: Any, shape: tuple[int, int]) -> Array:
+def grid_ends(top: Array, factors: Factors, is_ridge: Any, shape: tuple[int, ...]) -> Array:
     """The first and last λ of the default path, given `largest_lambda`."""
     xp = factors.l1.__array_namespace__()
     # Ridge shrinks a direction of variance v by v / (v + λ). No direction has more than the sum of

@@ -46,9 +46,10 @@ class Stages:
         self._solved: list[Block] = []
         # The rest of `tol` is kept for rounding the result.
         self._goal = tol / 4
-        (l1, l2), n = null.factors, loss.num_rows
-        has_ridge = np.all((l2 > 0) | (l1 == 0) | (loss.moments.x_scale == 0)) and l2.any()
-        self._suits_dual = isinstance(loss, FromRows) and bool(has_ridge) and n <= max_columns
+        l1, l2 = (factor[loss.moments.x_scale > 0] for factor in null.factors)
+        self._is_ridge, n = l2.any() and not l1.any(), loss.num_rows
+        is_elastic = l1.any() and np.all(l2[l1 > 0] > 0)
+        self._suits_dual = isinstance(loss, FromRows) and is_elastic and n <= max_columns
         if self._suits_dual:
             # From about here on, n × n systems are cheaper than the working set's.
             self.max_columns = min(max_columns, 2 * n + 300)
@@ -84,7 +85,7 @@ class Stages:
             yield from self._record(loss, blocks, is_final)
 
     def solve(self) -> Iterator[Block]:
-        """Blocks that cover all the caller's λ. A later one replaces an earlier."""
+        """Blocks that cover all the caller's λ. A λ may appear in several."""
         loss, null, (l1, l2) = self.loss, self.null, self.null.factors
         is_alive = loss.moments.x_scale > 0
         # A λ_max that was rounded to float32 still gives an empty model.
@@ -93,17 +94,15 @@ class Stages:
             yield from self._record(loss, [null.block(empty, self.grid[empty[-1]])], True)
             self._solved.clear()
 
-        is_ridge = l2.any() and not l1[is_alive].any()
         # For a few λ on tall data, a Cholesky factor each is cheaper than the eigenvectors.
-        if is_ridge and (isinstance(loss, FromRows) or self._is_missing.sum() > 4):
-            # On wide data the later stages would only repeat the same kernel's rounding.
-            yield from self._record(loss, solve_ridge(loss, null, self.grid), self._suits_dual)
+        if self._is_ridge and (isinstance(loss, FromRows) or self._is_missing.sum() > 4):
+            yield from self._record(loss, solve_ridge(loss, null, self.grid), False)
         elif isinstance(loss, FromRows) and self._suits_float32(loss):
             yield from self._pivot(FromSingleRows(loss), False)
         yield from self._pivot(loss, True)
         if isinstance(loss, FromRows) and self._suits_dual and len(rows := self._open_rows()):
             blocks = dual_newton(loss, null, self.grid, rows, self._start().coef)
-            yield from self._record(loss, blocks, True)
+            yield from self._record(loss, blocks, False)
         if isinstance(loss, FromRows) and len(rows := self._open_rows()):
             start = self._start().coef
             yield from matrix_free(loss, null.factors, self.grid, rows, start, self._goal)

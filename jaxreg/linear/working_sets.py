@@ -29,7 +29,7 @@ class PathSolver:
         self._ridged = np.flatnonzero((self.factors.l1 == 0) & (self.factors.l2 > 0) & is_alive)
 
     def solve(self, start: Point, is_wanted: np.ndarray) -> Iterator[Block]:
-        """Blocks that cover the wanted rows, a later one replacing an earlier.
+        """Blocks that cover the wanted rows, some of them twice.
 
         They end early if the working set outgrows `max_columns`, or the loss's precision.
         """

@@ -25,7 +25,7 @@ def _indicator(measures: list[jax.Array], limits: list[Any], leaves: Leaves) -> 
         for leaf in leaves.values()
     )
     inside = [
-        jnp.all((measure <= limit) | (measure <= limit + slack * jnp.abs(limit)))
+        jnp.all((measure <= limit) | (measure - limit <= slack * jnp.abs(limit)))
         for measure, limit in zip(measures, limits, strict=True)
     ]
     return jnp.where(jnp.all(jnp.array(inside)), 0.0, jnp.inf)

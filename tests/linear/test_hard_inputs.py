@@ -333,3 +333,13 @@ def test_slicing_a_path():
     fits = jr.path(X, Y, jr.l1())
     np.testing.assert_array_equal(fits[10:20:5].coef, fits.coef[[10, 15]])
     np.testing.assert_array_equal(fits[fits.lambdas > 1].lambdas, fits.lambdas[fits.lambdas > 1])
+
+
+@pytest.mark.parametrize("free", [4, 50])
+def test_wide_ridge_on_uneven_scales_with_unpenalised_columns(free):
+    X, y = problem(12, 100)
+    weights = np.arange(100) >= free
+    fits = jr.path(X * np.geomspace(1e-2, 1e2, 100), y, jr.l2(weights=weights), num_lambdas=10)
+    assert fits.converged.all()
+    residuals = y - fits.predict(X * np.geomspace(1e-2, 1e2, 100))
+    np.testing.assert_allclose(residuals @ X[:, :free], 0, atol=1e-6)

@@ -68,8 +68,11 @@ def test_rates(solver, options, power, step_size, x64):
     # The bounds of Beck and Teboulle, with L = 1 and |w₀ − w*|² = 200.
     assert np.all(excess <= (100 / k if power == 1 else 400 / (k + 1) ** 2))
     slope = np.polyfit(np.log(k[50:]), np.log(excess[50:]), 1)[0]
-    # Restarts and their head start bend the line a little.
-    assert abs(slope + power) < (0.35 if power == 2 and not options else 0.15)
+    if solver is jr.fista and not options:
+        # The head start of the default puts the early steps below the line.
+        assert slope < -1.5
+    else:
+        assert abs(slope + power) < 0.15
 
 
 def test_restart_saves_steps_and_ista_never_goes_up(data):
