@@ -47,7 +47,7 @@ class FreeColumns:
 def _shifted_solver(matrix: np.ndarray, target: np.ndarray, size: float) -> Solver:
     """λ ↦ (matrix + λI)⁻¹ target, without the null space. This overwrites `matrix`.
 
-    `size` is its trace before anything was projected out, which is what its rounding is relative to.
+    `size` is its trace before anything was projected out, which sets its rounding.
     """
     values, vectors = scipy.linalg.eigh(matrix.T, overwrite_a=True, check_finite=False)
     is_real = values > 16 * np.finfo(float).eps * size
