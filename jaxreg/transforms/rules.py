@@ -184,7 +184,9 @@ class NormalMapRule(Rule):
     def correct(self, memory: Memory, totals: Leaves, proposed: Leaves) -> tuple[Leaves, Memory]:
         wide, old = self.wide, self.rough_subgradient(memory)
         moves = {path: widen(proposed[path]) for path in wide}
-        update_norm, gradient_norm = _norm(moves), _norm({path: totals[path] for path in wide})
+        # The gradient of a frozen entry never falls, and would drive the measured gain to zero.
+        answered = {path: jnp.where(moves[path] == 0, 0, totals[path]) for path in wide}
+        update_norm, gradient_norm = _norm(moves), _norm(answered)
         # The floor keeps t·s small enough for w + u to survive in their sum.
         gradient_norm += 1e-5 * _norm(old)
         has_moved = (update_norm > 0) & jnp.isfinite(update_norm)
