@@ -202,6 +202,11 @@ def test_a_new_lam_does_not_retrace(case, x):
     assert len(traces) == 1
 
 
+def test_no_two_penalties_share_a_structure_and_so_a_compiled_program():
+    structures = [jax.tree.structure(case.make(0.5)) for case in CASES.values()]
+    assert all(structures.count(structure) == 1 for structure in structures)
+
+
 def test_closed_forms_for_a_diagonal_hessian(x, rng):
     hessian, lam = rng.uniform(0.2, 3, SHAPE), 0.6
     expected = np.sign(x) * np.maximum(np.abs(x) - lam / hessian, 0)
