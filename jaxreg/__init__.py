@@ -2,7 +2,15 @@
 
 from jaxreg import prox
 from jaxreg.checks import ConvergenceWarning
-from jaxreg.linear import LinearFit, LinearPath, fit, lambda_max, path
+from jaxreg.linear import (
+    CrossValidation,
+    LinearFit,
+    LinearPath,
+    cross_validate,
+    fit,
+    lambda_max,
+    path,
+)
 from jaxreg.penalties import (
     Penalty,
     box,
@@ -32,6 +40,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Best",
     "ConvergenceWarning",
+    "CrossValidation",
     "LinearFit",
     "LinearPath",
     "Penalty",
@@ -43,6 +52,7 @@ __all__ = [
     "add_penalty",
     "apply_prox",
     "box",
+    "cross_validate",
     "elastic_net",
     "fista",
     "fit",

@@ -4,7 +4,13 @@ from jaxreg.linear.scaling import Array, reciprocal
 
 
 def duality_gap(
-    coef: Array, correlation: Array, residual: Array, l1: Array, l2: Array, noise: Array
+    coef: Array,
+    correlation: Array,
+    residual: Array,
+    l1: Array,
+    l2: Array,
+    noise: Array,
+    is_quadratic: bool = True,
 ) -> Array:
     """A bound on the objective's excess, for each row of `coef`.
 
@@ -19,6 +25,8 @@ def duality_gap(
         l2: the factors of b² / 2, times λ.
         noise: the rounding error of `correlation`. A dual constraint that is broken by less counts
             as met, which the caller must allow for. Unpenalised columns need this.
+        is_quadratic: if not, `residual` is the deviance of another convex loss, whose own share of
+            the gap the caller adds. Convexity bounds the cost of scaling its dual point.
     """
     xp = coef.__array_namespace__()
 
@@ -31,7 +39,7 @@ def duality_gap(
     limit = l1 + noise
     scale = (limit / xp.maximum(abs(net), limit)).min(-1, initial=1)
     squares = residual + (ridge_pull * coef).sum(-1)
-    scaled = (1 - scale) ** 2 * squares + 2 * l1_slack(scale[..., None] * net)
+    scaled = (1 - scale) ** (1 + is_quadratic) * squares + 2 * l1_slack(scale[..., None] * net)
 
     # The dual point is the residual itself. The ridge absorbs violations, at second order.
     excess = xp.maximum(abs(correlation) - l1, 0)

@@ -1,5 +1,6 @@
 """A dense design matrix on the host: A in float64, without ever storing it."""
 
+import copy
 from collections.abc import Iterator
 
 import numpy as np
@@ -27,32 +28,59 @@ def moments_of(columns: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np
 
 
 class DenseDesign:
-    """A = diag(√w) · (X − centre) / scale, for X of any dtype and layout.
-
-    The solvers use `columns`, `correlate`, `combine` and `chunks`, which a sparse design can
-    provide as well.
-    """
+    """A = diag(√w) · (X − centre) / scale, for X of any dtype and layout."""
 
     def __init__(self, X: np.ndarray, weights: np.ndarray, intercept: bool) -> None:
-        self.X, self.shape, self.root_weights = X, X.shape, np.sqrt(weights)
+        self.X, self.shape, self._intercept = X, X.shape, intercept
+        # X in float32, once it is made. The copies for the folds share this list.
+        self._single: list[np.ndarray] = []
         n, p = X.shape
         mean, squares = np.empty(p), np.empty(p)
-        self._is_weighted = is_weighted = np.ptp(weights) > 0
+        is_weighted = np.ptp(weights) > 0
         for part, tile in self._tiles(in_place=not is_weighted):
             mean[part] = weights @ tile
             squares[part] = (
                 weights @ tile**2 if is_weighted else np.einsum("ij,ij->j", tile, tile) / n
             )
+        self._sums = weights, mean.copy(), squares
+        self._set_moments(weights, mean, squares, squares)
+
+    def _set_moments(
+        self, weights: np.ndarray, mean: np.ndarray, squares: np.ndarray, rounded_at: np.ndarray
+    ) -> None:
+        self.root_weights, self._is_weighted = np.sqrt(weights), np.ptp(weights) > 0
         variance = squares - mean**2
         sd = np.sqrt(np.maximum(variance, 0))
         # Centring as a correction loses digits if a column lies far from zero, or is constant.
-        self._far = np.flatnonzero(~(mean**2 <= 1e3 * variance))
+        self._far = np.flatnonzero(~(rounded_at <= 1e3 * variance))
         for index in self._far_parts():
-            mean[index], sd[index] = moments_of(X[:, index], weights)
-        check_finite("X", X, summary=mean + sd)
-        self.centre = mean if intercept else np.zeros_like(mean)
-        self.sd, self.scale = sd, sd if intercept else np.hypot(sd, mean)
+            mean[index], sd[index] = moments_of(self.X[:, index], weights)
+        check_finite("X", self.X, summary=mean + sd)
+        self.centre = mean if self._intercept else np.zeros_like(mean)
+        self.sd, self.scale = sd, sd if self._intercept else np.hypot(sd, mean)
         self._inverse_scale = reciprocal(self.scale)
+        self._far = self._far[self.scale[self._far] > 0]
+
+    def without(self, rows: np.ndarray, weights: np.ndarray) -> "DenseDesign":
+        """The design for `weights` that drop these rows, from a pass over those rows alone."""
+        (all_weights, mean, squares), design = self._sums, copy.copy(self)
+        part, shares = self.X[rows].astype(float, copy=False), all_weights[rows]
+        rest = np.delete(all_weights, rows).sum()
+        mean = (mean - shares @ part) / rest
+        left = (squares - shares @ np.square(part, out=part)) / rest
+        design._set_moments(weights, mean, left, squares / rest)
+        return design
+
+    @property
+    def nbytes(self) -> int:
+        """The size of X, counted as float32 or wider."""
+        return self.X.size * max(self.X.itemsize, 4)
+
+    def unweighted(self) -> "DenseDesign":
+        """The same without the factor diag(√w)."""
+        design = copy.copy(self)
+        design.root_weights, design._is_weighted = np.ones(len(self.X)), False
+        return design
 
     def _slices(self, count: int) -> Iterator[slice]:
         """Runs of columns that fit in cache or, for tall data, fill whole cache lines."""
@@ -85,18 +113,22 @@ class DenseDesign:
 
     def in_float32(self) -> np.ndarray:
         """X for rough products, centred if its offsets would cost digits."""
-        if np.any(np.abs(self.centre) > self.scale):
-            return np.subtract(self.X, self.centre, out=np.empty_like(self.X, np.float32))
-        return self.X.astype(np.float32, copy=not self.X.flags.forc)
+        if not self._single and np.any(np.abs(self.centre) > self.scale):
+            self._single.append(
+                np.subtract(self.X, self.centre, out=np.empty_like(self.X, np.float32))
+            )
+        elif not self._single:
+            self._single.append(self.X.astype(np.float32, copy=not self.X.flags.forc))
+        return self._single[0]
 
     def correlate(self, residuals: np.ndarray, rough: np.ndarray | None = None) -> np.ndarray:
         """residuals · A. With an intercept they must sum to zero, so that the centres drop out.
 
         `rough` is X in float32, to multiply by in place of X in float64.
         """
-        weighted = residuals * self.root_weights
+        weighted = residuals * self.root_weights.astype(residuals.dtype, copy=False)
         if rough is not None:
-            result = weighted.astype(np.float32) @ rough
+            result = weighted.astype(np.float32, copy=False) @ rough
         else:
             result = np.empty((len(residuals), self.shape[1]))
             for part, tile in self._tiles():

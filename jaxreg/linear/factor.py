@@ -1,5 +1,7 @@
 """Factorisations of Gram matrices."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -12,6 +14,19 @@ def independent(gram: np.ndarray) -> np.ndarray:
     """The positions of a basis among unit columns with this Gram matrix."""
     _, order, rank, _ = lapack.dpstrf(gram, tol=1e-14 * max(len(gram) ** 0.5, 4))
     return np.sort(order[:rank] - 1)
+
+
+def basis_among(
+    columns: np.ndarray, gram_of: Callable[[np.ndarray], np.ndarray], max_rank: int
+) -> np.ndarray:
+    """A basis of these columns, found without a Gram matrix of them all, which may be very many."""
+    basis = columns[:0]
+    for start in range(0, len(columns), 1024):
+        basis = np.concatenate([basis, columns[start : start + 1024]])
+        basis = basis[independent(gram_of(basis))]
+        if len(basis) >= max_rank:
+            break
+    return basis
 
 
 def invert_factor(matrix: np.ndarray) -> bool:

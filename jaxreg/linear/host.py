@@ -1,51 +1,61 @@
 """The engine for data in host memory: float64 whatever JAX's mode, and nothing to compile."""
 
+import functools
+from collections.abc import Callable, Sequence
+
 import numpy as np
+import scipy.sparse
 
 from jaxreg.linear.blocks import Block
 from jaxreg.linear.certificate import after_rounding
 from jaxreg.linear.dense import DenseDesign
-from jaxreg.linear.from_gram import from_gram
-from jaxreg.linear.from_rows import FromRows
-from jaxreg.linear.inputs import Data
 from jaxreg.linear.intercepts import absorb, is_noticeable
-from jaxreg.linear.loss import Loss
-from jaxreg.linear.null_model import NullModel
-from jaxreg.linear.scaling import (
-    Factors,
-    Moments,
-    coefficient_units,
-    grid_ends,
-    normalise,
-    reciprocal,
-)
-from jaxreg.linear.stages import Stages
-
-_FIXED_BYTES = 2**26
+from jaxreg.linear.job import Job
+from jaxreg.linear.newton.lane import NewtonLane
+from jaxreg.linear.results import Fits
+from jaxreg.linear.scaling import reciprocal, variable_units
+from jaxreg.linear.sparse import SparseDesign
+from jaxreg.linear.squares.from_gram import Grams
+from jaxreg.linear.squares.lane import SquaresLane, from_rows
+from jaxreg.linear.stages import Lane
 
 
-def _max_columns(X: np.ndarray) -> int:
-    """The largest working set whose m columns and three m × m matrices fit in the budget."""
-    n = len(X)
-    entries = (1.75 * X.size * max(X.itemsize, 4) + _FIXED_BYTES) / 8
-    return int((np.sqrt(n * n + 12 * entries) - n) / 6)
+class Lanes:
+    """Picks the lane for a job, and shares the passes over X between its folds and penalties."""
 
+    def __init__(self, job: Job, held_out: Sequence[np.ndarray] = ()) -> None:
+        self._job, self._held_out = job, held_out
+        X, y, weights, _ = job.data
+        self._grams = Grams(X, y[:, 0], weights, job.setting.intercept, held_out)
 
-def _from_rows(data: Data, intercept: bool) -> FromRows:
-    n, p = data.X.shape
-    capacity = min(p, _max_columns(data.X), n * 3 // 2 + 300)
-    return FromRows(DenseDesign(data.X, data.weights, intercept), data.y, intercept, capacity)
+    @functools.cached_property
+    def _design(self) -> DenseDesign | SparseDesign:
+        X, _, weights, _ = self._job.data
+        kind = SparseDesign if scipy.sparse.issparse(X) else DenseDesign
+        return kind(X, weights, self._job.setting.is_centred)
 
-
-def _choose_loss(
-    data: Data, intercept: bool, count: int, is_ridge: bool, allow_single: bool
-) -> Loss:
-    """The whole Gram matrix if it is small, or cheaper than `count` products with the data."""
-    n, p = data.X.shape
-    pays = p <= 500 or (p <= 500 + 25 * count and 4 * p <= n)
-    if p <= n and (pays or is_ridge):
-        return from_gram(*data, intercept, allow_single)
-    return _from_rows(data, intercept)
+    def make(
+        self, job: Job, count: int, fold: int | None, allow_single: bool, is_general: bool = False
+    ) -> Lane:
+        """For `count` λ. `job` has no weight on the rows of `fold`."""
+        (X, y, weights, _), setting, (factors, atom) = job.data, job.setting, job.shrinkage[1:]
+        (n, p), is_sparse = X.shape, scipy.sparse.issparse(X)
+        is_squares = setting.family == "gaussian" and setting.responses == 1 and atom is None
+        is_squares &= not is_sparse and not is_general
+        # The whole Gram matrix, if it is small or cheaper than the products with the data.
+        pays = p <= 500 or (p <= 500 + 25 * count and 4 * p <= n) or not np.any(factors.l1)
+        if is_squares and p <= n and pays and count:
+            return SquaresLane(self._grams.loss(fold, allow_single), factors, setting.standardize)
+        if fold is None:
+            design = self._design
+        elif is_sparse:
+            design = SparseDesign(X, weights, setting.is_centred)
+        else:
+            design = self._design.without(self._held_out[fold], weights)  # type: ignore[union-attr]
+        if is_squares and isinstance(design, DenseDesign):
+            loss = from_rows(design, y[:, 0], setting.intercept)
+            return SquaresLane(loss, factors, setting.standardize)
+        return NewtonLane(job, design)
 
 
 def _round_up(lam: float, dtype: np.dtype) -> np.floating:
@@ -53,78 +63,101 @@ def _round_up(lam: float, dtype: np.dtype) -> np.floating:
     return rounded if float(rounded) >= lam else np.nextafter(rounded, dtype.type(np.inf))
 
 
-def _in_callers_units(
-    block: Block, l2: np.ndarray, moments: Moments, dtype: np.dtype
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Coefficients and intercepts in `dtype`, and gaps that allow for that rounding."""
-    units, centre = coefficient_units(moments)[block.columns], moments.x_centre[block.columns]
-    coef = (block.coef * units).astype(dtype)
-    exact = moments.y_centre - coef @ centre
-    intercept = exact.astype(dtype)
-    error = exact - intercept
-    if coef.size and is_noticeable(error, moments.y_scale).any():
-        coef, error = absorb(coef, error, centre, moments.x_scale[block.columns], moments.y_scale)
+def _write(fits: Fits, places: np.ndarray, block: Block, lane: Lane, job: Job) -> None:
+    """Store a block in the caller's units and dtype, with gaps that allow for that rounding."""
+    block, moments, dtype = lane.tidy(block), lane.moments, job.dtype
+    p, gap = len(moments.x_scale), block.gap
+    all_units, unit = variable_units(moments), moments.y_scale / lane.stiffness**0.5
+    bounds = job.shrinkage.bounds(job.setting.shape)
+    for response, y_centre in enumerate(np.atleast_1d(moments.y_centre)):
+        is_own = block.columns % lane.responses == response
+        is_constant = is_own & (block.columns >= p * lane.responses)
+        variables, values = (
+            block.columns[is_own & ~is_constant],
+            block.coef[:, is_own & ~is_constant],
+        )
+        columns = variables // lane.responses
+        units, centre = all_units[columns], moments.x_centre[columns] * lane.has_intercept
+        coef = values * units
+        if bounds:
+            low, high = (bound.ravel()[variables] for bound in bounds)
+            margin = 1e-14 * np.abs(coef)
+            coef = np.where(coef - margin <= low, low, np.where(coef + margin >= high, high, coef))
+        coef = coef.astype(dtype)
+        level = y_centre + moments.y_scale * block.coef[:, is_constant].sum(1)
+        exact = level - coef @ centre
+        intercept = exact.astype(dtype)
+        error = exact - intercept
+        if coef.size and not bounds and is_noticeable(error, unit).any():
+            coef, error = absorb(coef, error, centre, moments.x_scale[columns], unit)
 
-    change = np.abs(coef * reciprocal(units) - block.coef)
-    distance = change.sum(1) + np.sqrt(np.vecdot(change * change, l2))
-    sum_error = np.finfo(float).eps * (abs(moments.y_centre) + np.abs(coef) @ np.abs(centre))
-    intercept_gap = ((np.abs(error) + sum_error) * reciprocal(moments.y_scale)) ** 2
-    return coef, intercept, after_rounding(block.gap, distance) + intercept_gap
+        change = np.abs(coef * reciprocal(units) - values)
+        ridge = fits.lambdas[places] * ((change * change) @ lane.l2[variables])
+        distance = change.sum(1) * lane.stiffness**0.5 + np.sqrt(ridge)
+        sum_error = np.finfo(float).eps * (abs(level) + np.abs(coef) @ np.abs(centre))
+        intercept_gap = ((np.abs(error) + sum_error) * reciprocal(unit)) ** 2
+        if job.shrinkage.has_dual:
+            gap = after_rounding(gap, distance) + intercept_gap
+        fits.coef[places[:, None], columns, response] = coef
+        fits.intercept[places, response] = intercept
+    # Rounding can split the ties of a norm, which costs at first order.
+    fits.gap[places] = gap + np.finfo(dtype).eps * job.shrinkage.has_ties
 
 
-def _as_vectors(factors: Factors, p: int) -> Factors:
-    return Factors(*(np.broadcast_to(np.asarray(factor, float), p) for factor in factors))
+def _empty_fits(job: Job, lambdas: np.ndarray) -> Fits:
+    count, responses = len(lambdas), job.setting.responses
+    coef = np.zeros((count, job.setting.shape[0], responses), job.dtype)
+    return Fits(lambdas, coef, np.zeros((count, responses), job.dtype), np.full(count, np.nan))
+
+
+def _solve(job: Job, lane: Lane, fits: Fits, wanted: np.ndarray, tol: float) -> None:
+    """Fill in the `wanted` places of `fits`."""
+    stages, solver_gap = lane.stages(fits.lambdas[wanted], tol), np.full(len(wanted), np.nan)
+    for solved in stages.solve():
+        is_better = np.isnan(solver_gap)[:, None] | (solved.gap < solver_gap[:, None])
+        index, which = np.nonzero((stages.rows[:, None] == solved.rows) & is_better)
+        if len(index):
+            solver_gap[index], places = solved.gap[which], wanted[index]
+            # A row that was written before may have had other columns.
+            fits.coef[places[~np.isnan(fits.gap[places])]] = 0
+            _write(fits, places, solved.part(which), lane, job)
+
+
+def _refits(job: Job, lane: Lane, fits: Fits) -> Fits:
+    """The unpenalised model on each fit's support."""
+    refits, previous = _empty_fits(job, 0 * fits.lambdas), None
+    for place in np.argsort(-fits.lambdas):
+        support = fits.coef[place].ravel() != 0
+        if previous is None or not np.array_equal(support, previous):
+            block, previous = lane.refit(support), support
+        _write(refits, np.array([place]), block, lane, job)
+    return refits
 
 
 @np.errstate(all="ignore")
-def lambda_max(
-    data: Data, factors: Factors, intercept: bool, standardize: bool, dtype: np.dtype
-) -> np.floating:
-    loss = _from_rows(data, intercept)
-    factors = normalise(_as_vectors(factors, data.X.shape[1]), loss.moments, standardize)
-    return _round_up(NullModel(loss, factors).top, dtype)
+def lambda_max(job: Job) -> np.floating:
+    return _round_up(Lanes(job).make(job, 0, None, False).top, job.dtype)
 
 
 @np.errstate(all="ignore")
 def solve_path(
-    data: Data,
-    factors: Factors,
+    job: Job,
+    make_lane: Callable[..., Lane],
     lambdas: np.ndarray | None,
+    count: int,
     tol: float,
-    intercept: bool,
-    standardize: bool,
-    num_lambdas: int,
-    dtype: np.dtype,
-    allow_single: bool = True,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The λ, coefficients, intercepts and gaps, in the caller's order and units."""
-    p = data.X.shape[1]
-    factors = _as_vectors(factors, p)
-    is_ridge = not factors.l1.any()
-    count = num_lambdas if lambdas is None else len(lambdas)
-    loss = _choose_loss(data, intercept, count, is_ridge, allow_single and tol >= 1e-6)
-    null = NullModel(loss, normalise(factors, loss.moments, standardize))
+    with_refits: bool,
+) -> tuple[Fits, Fits | None]:
+    lane = make_lane(allow_single=tol >= 1e-6 and not with_refits)
     if lambdas is None:
-        first, last = grid_ends(np.float64(null.top), null.factors, is_ridge, data.X.shape)
-        lambdas = np.geomspace(float(_round_up(first, dtype)), last, count).astype(dtype)
-    lambdas = np.asarray(lambdas, float)
-
-    limit = _max_columns(data.X) if isinstance(loss, FromRows) else 2 * p + 1000
-    stages = Stages(loss, null, lambdas, tol, limit)
-    coef = np.zeros((count, p), dtype)
-    constant, gap = np.zeros(count, dtype), np.full(count, np.nan)
-    solver_gap = gap.copy()
-    for solved in stages.solve():
-        is_better = np.isnan(solver_gap)[:, None] | (solved.gap < solver_gap[:, None])
-        places, which = np.nonzero((stages.rows[:, None] == solved.rows) & is_better)
-        if len(places):
-            block = solved.part(which)
-            solver_gap[places] = block.gap
-            l2 = lambdas[places, None] * null.factors.l2[block.columns]
-            values, constant[places], new_gap = _in_callers_units(block, l2, loss.moments, dtype)
-            # A row that was written before may have had other columns.
-            coef[places[~np.isnan(gap[places])]] = 0
-            coef[places[:, None], block.columns], gap[places] = values, new_gap
-    if loss.rounding and not np.all(gap <= tol):
-        return solve_path(data, factors, lambdas, tol, intercept, standardize, count, dtype, False)
-    return lambdas.astype(dtype), coef, constant, gap.astype(dtype)
+        first, last = lane.grid_ends(job.setting.is_tall)
+        lambdas = np.geomspace(float(_round_up(first, job.dtype)), last, count).astype(job.dtype)
+    fits = _empty_fits(job, np.asarray(lambdas, float))
+    _solve(job, lane, fits, np.arange(count), tol)
+    if lane.is_rough and len(wanted := np.flatnonzero(~(fits.gap <= tol))):
+        _solve(job, make_lane(allow_single=False), fits, wanted, tol)
+    if isinstance(lane, SquaresLane) and len(wanted := np.flatnonzero(np.isnan(fits.gap))):
+        # These models have too many columns for a Gram matrix of them.
+        del lane
+        _solve(job, lane := make_lane(allow_single=False, is_general=True), fits, wanted, tol)
+    return fits, _refits(job, lane, fits) if with_refits else None

@@ -1,102 +1,20 @@
-"""`fit`, `path` and `lambda_max`: read the arguments, and pick the engine by where the data is."""
+"""`fit`, `path` and `lambda_max`."""
 
-import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.checks import ConvergenceWarning, Scalar, is_traced, positive_integer, scalar
-from jaxreg.linear import device, host
-from jaxreg.linear.device_data import place
-from jaxreg.linear.inputs import (
-    as_matrix,
-    column_names,
-    read_data,
-    read_lambdas,
-    read_penalty,
-)
+from jaxreg.checks import Scalar, is_traced, positive_integer, scalar
+from jaxreg.linear import host, traced
+from jaxreg.linear.engines import deliver, read_relax, relaxed, solve_path, warn_unless_converged
+from jaxreg.linear.inputs import read_lambdas
+from jaxreg.linear.job import read_job
 from jaxreg.linear.results import LinearFit, LinearPath
-from jaxreg.linear.scaling import Array, Factors
+from jaxreg.linear.scaling import Array
 from jaxreg.penalties.base import Penalty
 
 DEFAULT_TOL = 1e-6
-
-
-class _Job(NamedTuple):
-    # `Data` for the host engine, and `DeviceData` for the other.
-    data: Any
-    lam: Any
-    factors: Factors
-    on_host: bool
-    # Results follow `X`: its kind of array, and its dtype if that is float32 or float64.
-    is_jax: bool
-    dtype: np.dtype
-    feature_names: tuple[str, ...] | None
-
-
-def _read(
-    X: Any,
-    y: Any,
-    penalty: Penalty,
-    family: str,
-    intercept: bool,
-    sample_weight: Any,
-    offset: Any,
-    others: Any,
-    needs_one_lam: bool,
-) -> _Job:
-    if family != "gaussian":
-        raise ValueError(f'`family` must be "gaussian", but got {family!r}.')
-    names, X = column_names(X), as_matrix(X)
-    with jax.ensure_compile_time_eval():
-        lam, factors = read_penalty(penalty, X.shape[1], needs_one_lam)
-    is_jax = isinstance(X, jax.Array)
-    on_host = not is_traced(X, y, lam, factors, sample_weight, offset, others) and (
-        not is_jax or [place.platform for place in X.devices()] == ["cpu"]
-    )
-    is_single = jnp.issubdtype(X.dtype, jnp.floating) and X.dtype.itemsize <= 4
-    dtype = np.dtype(np.float32 if is_single else float)
-    # Inside `jit`, this keeps the arrays that are not traced concrete, so that they can be checked.
-    with jax.ensure_compile_time_eval():
-        data = read_data(X, y, sample_weight, offset, on_host)
-    dtype = np.dtype(jax.dtypes.canonicalize_dtype(dtype)) if is_jax else dtype
-    return _Job(
-        data if on_host else place(data, bool(intercept)),
-        lam,
-        factors,
-        on_host,
-        is_jax,
-        dtype,
-        names,
-    )
-
-
-def _solve(
-    job: _Job, lambdas: Array, tol: Any, intercept: bool, standardize: bool, num_lambdas: int
-) -> LinearPath:
-    tol = scalar("tol", tol)
-    arguments = job.data, job.factors, lambdas, tol, bool(intercept), bool(standardize), num_lambdas
-    lambdas, coef, constant, gap = (
-        host.solve_path(*arguments, job.dtype) if job.on_host else device.solve_path(*arguments)
-    )
-    result = LinearPath(coef, constant, gap, gap <= tol, job.feature_names, lambdas)
-    if not is_traced(result) and not np.asarray(result.converged).all():
-        worst = np.argmax(gap)
-        warnings.warn(
-            f"{np.sum(~result.converged)} of {len(gap)} fits have a duality gap above tol={tol:g}, "
-            f"up to {gap[worst]:.2g} at lam={lambdas[worst]:.3g}. Usually the columns are almost "
-            "collinear for so small a `lam`, or `tol` is too small for the dtype. Raise either, or "
-            "pass `X` as a float64 NumPy array.",
-            ConvergenceWarning,
-            stacklevel=3,
-        )
-    return result
-
-
-def _deliver(job: _Job, result: Any) -> Any:
-    return jax.device_put(result) if job.on_host and job.is_jax else result
 
 
 def fit(
@@ -109,32 +27,59 @@ def fit(
     standardize: bool = False,
     sample_weight: Any = None,
     offset: Any = None,
+    delta: Scalar | None = None,
+    relax: Scalar = 0.0,
     tol: Scalar = DEFAULT_TOL,
 ) -> LinearFit:
-    """Minimise the weighted mean of (y − offset − intercept − X·coef)² / 2, plus the penalty.
+    """Minimise the weighted mean loss of offset + intercept + X·coef, plus the penalty.
 
-    It works under `jit` and `vmap`. The result holds JAX arrays if `X` is one, else NumPy arrays.
+    It works under `jit`, `vmap` and `grad`. The result holds JAX arrays if `X` is one, else NumPy
+    arrays.
 
     Args:
-        X: a dense matrix or DataFrame with one row per sample.
-        y: one response per row.
-        penalty: `l1`, `l2`, `elastic_net` or a sum of them. Their `weights` are one per column.
-        family: the loss. "gaussian" is the only one.
-        intercept: whether to fit an unpenalised intercept.
+        X: a matrix with one row per sample: dense, a DataFrame, or SciPy sparse.
+        y: one response per row. "gaussian" also takes a column per response, "multinomial" a
+            column of counts per class, and "cox" needs `(time, event)`.
+        penalty: any `Penalty` with a prox. A vector of weights, groups or bounds has one entry
+            per column of `X`.
+        family: the loss. "gaussian" is half the squared error; "binomial", "multinomial",
+            "poisson" and "cox" (with Breslow's rule for ties) are negative log-likelihoods;
+            "huber" is half the squared error up to `delta`, and linear beyond.
+        intercept: whether to fit an unpenalised intercept. The Cox model has none.
         standardize: whether to penalise each coefficient times its column's weighted standard
-            deviation (ddof 0). Coefficients come back on the caller's scale either way.
+            deviation (ddof 0). Coefficients and their bounds are on the caller's scale either way.
         sample_weight: a non-negative weight per row. Only their ratios matter.
-        offset: a known term per row.
+        offset: a known term of the linear predictor, per row.
+        delta: for "huber", in the units of y. The default is 1.345 robust standard deviations of y.
+        relax: how far to move towards the unpenalised fit on the chosen columns, from 0 to 1.
         tol: the duality gap to reach, over half the mean null deviance.
 
     >>> import jaxreg
     >>> model = fit([[0.0], [1.0], [2.0]], [0.0, 1.0, 2.0], jaxreg.l1(0.1))
     >>> model.coef.round(6), model.predict([[1.0]]).round(6)
     (array([0.85]), array([1.]))
+    >>> model = fit([[0], [1], [2]], ["ham", "ham", "spam"], jaxreg.l2(0.01), family="binomial")
+    >>> model.predict([[0], [3]], kind="label")
+    array(['ham', 'spam'], dtype='<U4')
     """
-    job = _read(X, y, penalty, family, intercept, sample_weight, offset, tol, needs_one_lam=False)
+    tol, relax = scalar("tol", tol), read_relax(relax)
+    job = read_job(
+        X,
+        y,
+        penalty,
+        family=family,
+        intercept=intercept,
+        standardize=standardize,
+        sample_weight=sample_weight,
+        offset=offset,
+        delta=delta,
+        is_path=False,
+        others=(tol, relax),
+    )
     lambdas = (np if job.on_host else jnp).asarray([job.lam])
-    return _deliver(job, _solve(job, lambdas, tol, intercept, standardize, 1)[0])
+    fits = relaxed(job, *solve_path(job, lambdas, 1, tol, relax is not None), relax, tol)
+    warn_unless_converged(fits.gap, fits.lambdas, fits.measure, tol)
+    return deliver(job, fits[0])
 
 
 def path(
@@ -149,6 +94,8 @@ def path(
     standardize: bool = False,
     sample_weight: Any = None,
     offset: Any = None,
+    delta: Scalar | None = None,
+    relax: Scalar = 0.0,
     tol: Scalar = DEFAULT_TOL,
 ) -> LinearPath:
     """`fit` at many λ, each in place of the penalty's `lam`, for little more than the last costs.
@@ -156,7 +103,7 @@ def path(
     Args:
         lambdas: non-negative values in any order, which the result keeps. By default they are
             log-spaced from `lambda_max` down to 1/100 of it, or 1/1000 with more rows than
-            columns. For ridge they run from almost no fit to almost least squares.
+            columns. For ridge they run from almost no fit to almost no penalty.
         num_lambdas: the length of the default grid.
 
     The other arguments are those of `fit`.
@@ -169,10 +116,23 @@ def path(
     """
     lambdas = None if lambdas is None else read_lambdas(lambdas)
     num_lambdas = positive_integer("num_lambdas", num_lambdas)
-    job = _read(
-        X, y, penalty, family, intercept, sample_weight, offset, (lambdas, tol), needs_one_lam=True
+    tol, relax = scalar("tol", tol), read_relax(relax)
+    job = read_job(
+        X,
+        y,
+        penalty,
+        family=family,
+        intercept=intercept,
+        standardize=standardize,
+        sample_weight=sample_weight,
+        offset=offset,
+        delta=delta,
+        is_path=True,
+        others=(lambdas, tol, relax),
     )
-    return _deliver(job, _solve(job, lambdas, tol, intercept, standardize, num_lambdas))
+    fits = relaxed(job, *solve_path(job, lambdas, num_lambdas, tol, relax is not None), relax, tol)
+    warn_unless_converged(fits.gap, fits.lambdas, fits.measure, tol)
+    return deliver(job, fits)
 
 
 def lambda_max(
@@ -185,6 +145,7 @@ def lambda_max(
     standardize: bool = False,
     sample_weight: Any = None,
     offset: Any = None,
+    delta: Scalar | None = None,
 ) -> Array:
     """The smallest λ at which every penalised coefficient is zero, with the arguments of `fit`.
 
@@ -192,15 +153,24 @@ def lambda_max(
     >>> float(lambda_max([[-1.0], [1.0]], [0.0, 4.0], jaxreg.l1()).round(6))
     2.0
     """
-    job = _read(X, y, penalty, family, intercept, sample_weight, offset, None, needs_one_lam=True)
-    l1, l2 = job.factors
-    if not is_traced(l1, l2) and np.asarray(l2).any() and not np.asarray(l1).any():
-        raise ValueError(
-            "Ridge has no `lambda_max`: no finite λ makes its coefficients zero. `path` picks a "
-            "grid for it."
-        )
-    arguments = job.data, job.factors, bool(intercept), bool(standardize)
-    return _deliver(
-        job,
-        host.lambda_max(*arguments, job.dtype) if job.on_host else device.lambda_max(*arguments),
+    job = read_job(
+        X,
+        y,
+        penalty,
+        family=family,
+        intercept=intercept,
+        standardize=standardize,
+        sample_weight=sample_weight,
+        offset=offset,
+        delta=delta,
+        is_path=True,
     )
+    if not is_traced(job.shrinkage):
+        job.shrinkage.check_can_be_empty(job.setting.shape)
+    top = host.lambda_max(job) if job.on_host else traced.lambda_max(job)
+    if not is_traced(top) and top == np.inf:
+        raise ValueError(
+            "This penalty has no `lambda_max`: no finite λ makes the coefficients zero. `path` "
+            "picks a grid for it."
+        )
+    return deliver(job, top)

@@ -8,8 +8,8 @@ cost linear in the working set, and the number of kinks does not depend on the c
 import numpy as np
 from scipy.linalg import blas
 
+from jaxreg.linear.blocks import spread
 from jaxreg.linear.factor import inverse_factor, submatrix
-from jaxreg.linear.loss import spread
 
 # A pivot is a column's squared distance from the span of the active ones. Below this, the
 # tableau's rounding may matter, and it is measured again from the Gram matrix.
@@ -128,6 +128,15 @@ class Tableau:
         self._pivot(i + free, self._column(i + free), velocity)
         self._pivot(j, self._column(j), velocity)
         self.state[j] = -amount
+
+    def follow_each(self, changes: np.ndarray) -> list[np.ndarray]:
+        """The optimum after each row of `changes`. If the tableau is spent, the list ends early."""
+        found: list[np.ndarray] = []
+        for change in changes:
+            found += self.follow(change, [1.0])
+            if self.is_spent:
+                break
+        return found
 
     def follow(self, change: np.ndarray, stops: list[float]) -> list[np.ndarray]:
         """Add `change` to the linear term, and return the optimum at these fractions of the way.

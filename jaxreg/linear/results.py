@@ -1,16 +1,43 @@
 """What `fit` and `path` return."""
 
 import dataclasses
-import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 
 from jaxreg.checks import is_traced
-from jaxreg.linear.inputs import as_matrix, as_vector, check_finite, column_names
+from jaxreg.linear.families import FAMILIES
+from jaxreg.linear.inputs import as_matrix, check_finite, column_names
 from jaxreg.linear.scaling import Array
+from jaxreg.linear.targets import Classes, read_offset
+
+_STATIC = {"static": True}
+
+
+class Fits(NamedTuple):
+    """What an engine returns: `coef` has the axes (λ, column, response)."""
+
+    lambdas: Array
+    coef: Array
+    intercept: Array
+    gap: Array
+
+
+def times(X: Array, coef: Array) -> Array:
+    """X·coef, for coef of shape (..., column, response)."""
+    if scipy.sparse.issparse(X):
+        used = np.flatnonzero(np.any(coef, axis=(*range(coef.ndim - 2), -1)))
+        matrix = np.moveaxis(np.asarray(coef)[..., used, :], -2, 0)
+        products = X[:, used] @ matrix.reshape(len(used), np.prod(matrix.shape[1:]))
+        return np.moveaxis(products.reshape(-1, *matrix.shape[1:]), 0, -2)
+    if isinstance(X, np.ndarray) and isinstance(coef, np.ndarray):
+        return np.tensordot(coef, X, (-2, 1)).swapaxes(-1, -2)
+    if isinstance(X, np.ndarray) and X.dtype.kind in "iu":
+        X = X.astype(float)  # JAX would wrap int64 around.
+    return jnp.einsum("np,...pk->...nk", X, coef, precision="highest")
 
 
 @jax.tree_util.register_dataclass
@@ -19,10 +46,15 @@ class LinearFit:
     """A fitted linear model.
 
     Attributes:
-        coef: one coefficient per column, on the caller's scale.
+        coef: on the caller's scale: one per column, or (columns, responses or classes).
         intercept: 0 if none was fitted.
-        gap: an upper bound on the objective's excess, over half the mean null deviance.
+        gap: an upper bound on the objective's excess, over half the mean null deviance. If
+            `measure` says "stationarity", it is the largest error in the optimality conditions
+            instead. It is inf where there is no finite optimum.
         converged: whether `gap` is at most `tol`.
+        delta: the threshold of the Huber loss, or None.
+        family: the name of the loss.
+        measure: "duality gap" or "stationarity".
         feature_names: the column names, if `X` was a DataFrame.
     """
 
@@ -30,29 +62,64 @@ class LinearFit:
     intercept: Array
     gap: Array
     converged: Array
-    feature_names: tuple[str, ...] | None = dataclasses.field(metadata={"static": True})
+    delta: Any
+    labels: Classes | None
+    family: str = dataclasses.field(metadata=_STATIC)
+    measure: str = dataclasses.field(metadata=_STATIC)
+    feature_names: tuple[str, ...] | None = dataclasses.field(metadata=_STATIC)
+
+    @property
+    def classes(self) -> Array:
+        """The sorted class labels, or None. A binomial model gives the chance of the second."""
+        return None if self.labels is None else self.labels.labels
+
+    @property
+    def _matrix(self) -> Array:
+        """`coef` with an axis for the responses, even if there is one."""
+        return self.coef if self.intercept.ndim > self.gap.ndim else self.coef[..., None]
 
     def predict(self, X: Any, kind: str = "mean", *, offset: Any = None) -> Array:
         """One prediction per row of `X`, after any leading axes of `coef`.
 
-        For the Gaussian family, "mean" and "link" are the same. The columns of a DataFrame are
-        matched by name.
+        Args:
+            X: the columns of a DataFrame are matched by name.
+            kind: "link" is the linear predictor, and "mean" the expected response (for Cox, the
+                relative risk). Classifiers also have "probability", which is their mean, and
+                "label".
+            offset: as in `fit`.
         """
-        if kind not in ("mean", "link"):
-            raise ValueError(f'`kind` must be "mean" or "link" for a Gaussian model, not {kind!r}.')
-        names, X = column_names(X), as_matrix(X)
-        if X.shape[1] != self.coef.shape[-1]:
-            raise ValueError(f"`X` has {X.shape[1]} columns, but the model {self.coef.shape[-1]}.")
-        coef = self.coef[..., self._positions(names)]
-        is_jax = isinstance(X, jax.Array) or isinstance(coef, jax.Array)
-        matmul = functools.partial(jnp.matmul, precision="highest") if is_jax else np.matmul
-        if is_jax and isinstance(X, np.ndarray) and X.dtype.kind in "iu":
-            X = X.astype(float)  # JAX would wrap int64 around.
+        family = FAMILIES[self.family]
+        kinds = ("mean", "link", "probability", "label")[: 4 if family.has_classes else 2]
+        if kind not in kinds:
+            raise ValueError(
+                f"`kind` must be one of {kinds} for a {self.family} model, not {kind!r}."
+            )
+        names, X, coef = column_names(X), as_matrix(X), self._matrix
+        (p, responses), is_vector = coef.shape[-2:], coef.ndim > self.coef.ndim
+        if X.shape[1] != p:
+            raise ValueError(f"`X` has {X.shape[1]} columns, but the model {p}.")
         with np.errstate(invalid="ignore"):
-            link = matmul(coef, X.T) + self.intercept[..., None]
-        if not is_traced(link) and np.isfinite(self.gap).all():
+            link = times(X, coef[..., self._positions(names), :])
+            link = link + self.intercept.reshape(*coef.shape[:-2], 1, responses)
+        if scipy.sparse.issparse(X):
+            check_finite("X", X)
+        elif not is_traced(link, self.gap) and not np.isnan(self.gap).any():
             check_finite("X", X, summary=link)
-        return link if offset is None else link + as_vector("offset", offset, len(X))
+        if offset is not None:
+            link = link + read_offset(offset, X.shape[0], responses, self.family).astype(link.dtype)
+        if kind == "label":
+            return self._label(link[..., 0] > 0 if is_vector else link.argmax(-1))
+        link = link[..., 0] if is_vector else link
+        return link if kind == "link" else family.mean(link)
+
+    def _label(self, index: Array) -> Array:
+        classes, index = self.classes, index.astype(int)
+        if not is_traced(index, classes):
+            # A vmapped fit has a copy of the classes for each member.
+            return np.asarray(classes).reshape(-1, classes.shape[-1])[0][np.asarray(index)]
+        if classes.dtype.kind in "US":
+            raise TypeError('Text labels cannot be traced. Ask for `kind="probability"`.')
+        return jnp.asarray(classes)[index]
 
     def _positions(self, names: tuple[str, ...] | None) -> Any:
         """Where each of these columns is in `coef`."""
@@ -70,12 +137,13 @@ class LinearFit:
     def __repr__(self) -> str:
         if is_traced(self) or not hasattr(self.coef, "shape"):
             return f"{type(self).__name__}(coef={self.coef})"
-        counts = np.count_nonzero(self.coef, axis=-1)
+        counts = np.count_nonzero(self._matrix, axis=(-2, -1))
         sizes = " to ".join(map(str, sorted({np.min(counts), np.max(counts)})))
         fits = f"{np.size(counts)} fits, " if np.ndim(counts) else ""
         return (
-            f"{type(self).__name__}({fits}{sizes} of {self.coef.shape[-1]} coefficients non-zero, "
-            f"gap ≤ {np.max(self.gap):.1e}, converged={bool(np.all(self.converged))})"
+            f"{type(self).__name__}({self.family}, {fits}{sizes} of "
+            f"{np.prod(self._matrix.shape[-2:])} coefficients non-zero, "
+            f"{self.measure} ≤ {np.max(self.gap):.1e}, converged={bool(np.all(self.converged))})"
         )
 
 
@@ -91,9 +159,14 @@ class LinearPath(LinearFit):
         if not is_traced(index):
             # NumPy raises where JAX would clamp, which is also what ends iteration.
             index = np.arange(len(self))[index]
-        coef, intercept = self.coef[index], self.intercept[index]
-        fields = coef, intercept, self.gap[index], self.converged[index], self.feature_names
-        return LinearPath(*fields, self.lambdas[index]) if np.ndim(index) else LinearFit(*fields)
+        fields = vars(self) | {
+            name: getattr(self, name)[index]
+            for name in ("coef", "intercept", "gap", "converged", "lambdas")
+        }
+        if np.ndim(index):
+            return LinearPath(**fields)
+        del fields["lambdas"]
+        return LinearFit(**fields)
 
     def __len__(self) -> int:
         return len(self.lambdas)

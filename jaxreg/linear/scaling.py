@@ -10,6 +10,10 @@ NumPy or JAX arrays.
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from jaxreg.prox import norms
+
 Array = Any
 
 
@@ -22,6 +26,11 @@ class Moments(NamedTuple):
     x_sd: Array
     y_centre: Array
     y_scale: Array
+
+    def suit_float32(self) -> bool:
+        """Whether no product of two columns is near the limits of float32."""
+        scale = self.x_scale
+        return bool(np.all((scale == 0) | ((scale > 1e-15) & (scale < 1e15))))
 
 
 class Factors(NamedTuple):
@@ -36,6 +45,11 @@ def reciprocal(x: Array) -> Array:
     return (x > 0) / (x + (x == 0))
 
 
+def root(x: Array) -> Array:
+    """√x, with the derivative 0 at 0."""
+    return np.sqrt(x) if isinstance(x, np.ndarray | np.generic) else norms.root(x)
+
+
 def normalise(factors: Factors, moments: Moments, standardize: bool) -> Factors:
     unit = reciprocal(moments.x_scale) * (moments.x_sd if standardize else 1)
     # A dead column gets some penalty, so that it is not taken for a free one.
@@ -44,24 +58,25 @@ def normalise(factors: Factors, moments: Moments, standardize: bool) -> Factors:
     return Factors(factors.l1 * unit / y_scale + is_dead, factors.l2 * unit * unit)
 
 
-def coefficient_units(moments: Moments) -> Array:
-    """What turns normalised coefficients into the caller's."""
-    return moments.y_scale * reciprocal(moments.x_scale)
+def variable_units(moments: Moments) -> Array:
+    """Per column, what turns a variable into a coefficient. Any unit serves a constant column."""
+    y_scale = moments.y_scale + (moments.y_scale == 0)
+    return y_scale / (moments.x_scale + (moments.x_scale == 0))
 
 
-def largest_lambda(null_correlation: Array, factors: Factors) -> Array:
-    """The smallest λ at which every column with an L1 penalty stays at zero."""
-    return (abs(null_correlation) * reciprocal(factors.l1)).max()
+def largest_lambda(null_correlation: Array, limits: Array) -> Array:
+    """The smallest λ at which every column with a positive limit stays at zero."""
+    return (abs(null_correlation) * reciprocal(limits)).max()
 
 
-def grid_ends(top: Array, factors: Factors, is_ridge: Any, shape: tuple[int, ...]) -> Array:
+def grid_ends(top: Array, l2: Array, is_ridge: Any, is_tall: bool) -> Array:
     """The first and last λ of the default path, given `largest_lambda`."""
-    xp = factors.l1.__array_namespace__()
+    xp = l2.__array_namespace__()
     # Ridge shrinks a direction of variance v by v / (v + λ). No direction has more than the sum of
     # the columns' variances, and few have under a thousandth of the smallest.
-    variances = reciprocal(factors.l2)
-    ridge = [1e3 * variances.sum(), 1e-5 * reciprocal(factors.l2.max())]
-    lasso = [top, top / (1000 if shape[0] > shape[1] else 100)]
+    variances = reciprocal(l2)
+    ridge = [1e3 * variances.sum(), 1e-5 * reciprocal(l2.max())]
+    lasso = [top, top / (1000 if is_tall else 100)]
     ends = xp.where(is_ridge, xp.stack(ridge), xp.stack(lasso))
     # If nothing can enter the model, any grid gives the same fits.
     return xp.where(ends[0] > 0, ends, xp.asarray([1.0, 1e-3], dtype=ends.dtype))

@@ -61,8 +61,8 @@ def next_block(
     margin = np.minimum(
         lambdas[count - 1] * l1 - np.abs(at_end), lambdas[0] * l1 - np.abs(start.correlation)
     )
-    # Normalised correlations are at most 1, so this puts them ahead of all others.
-    margin[wanted] -= 4
+    if len(wanted):
+        margin[wanted] -= 3 * np.abs(margin).max()
     margin[~is_candidate] = np.inf
     expected = min(int(np.count_nonzero(margin < 0)), quota + len(wanted), 3 * quota)
     room = min(int(1.15 * expected + 0.08 * len(active)) + _SPARE_COLUMNS, int(is_candidate.sum()))

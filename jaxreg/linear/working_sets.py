@@ -1,37 +1,75 @@
 """The path on the host: solve a block of λ on a few columns, then check it on all."""
 
+import abc
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg.linear.blocks import Block, certify
-from jaxreg.linear.loss import Evaluation, Loss, spread
-from jaxreg.linear.null_model import NullModel
-from jaxreg.linear.scaling import Factors
-from jaxreg.linear.screening import Forecast, Point, next_block
-from jaxreg.linear.subproblem import solve_block
+from jaxreg.linear.blocks import Block, Evaluation, spread
+from jaxreg.linear.screening import Forecast, Point
 
-_MIN_CANDIDATES = 16
 # Rounds at one λ before it is given up: in all, and in a row without halving the gap.
 _MAX_ROUNDS, _MAX_STALLS = 100, 6
+
+
+class Attempt(NamedTuple):
+    """Solutions on a working set for the first few of some λ, and their `states`."""
+
+    columns: np.ndarray
+    coef: np.ndarray
+    states: np.ndarray
+
+
+class Problem(abc.ABC):
+    """A loss and a penalty. `loss.Loss` describes the methods that it has too."""
+
+    # Whether it works in float32, and should hand over to float64 in place of trying harder.
+    is_rough: bool
+
+    @abc.abstractmethod
+    def attempt(
+        self, start: Point, forecast: Forecast, lambdas: np.ndarray, stalls: int
+    ) -> Attempt | None:
+        """Pick a working set and solve on it. None if this problem can go no further."""
+
+    @abc.abstractmethod
+    def certify(
+        self, lambdas: np.ndarray, columns: np.ndarray, coef: np.ndarray, at: Evaluation
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The gaps, and the other columns that break their dual constraint."""
+
+    @abc.abstractmethod
+    def states(self, columns: np.ndarray, coef: np.ndarray) -> np.ndarray: ...
+
+    @abc.abstractmethod
+    def evaluate(self, states: np.ndarray) -> Evaluation: ...
+
+    @abc.abstractmethod
+    def rows_at_once(self) -> int: ...
+
+    def glance(self, states: np.ndarray) -> Evaluation:
+        return self.evaluate(states)
+
+    def inexactness(self, columns: np.ndarray, coef: np.ndarray) -> np.ndarray | float:
+        return 0.0
+
+    def point(
+        self, lam: float, columns: np.ndarray, coef: np.ndarray, correlation: np.ndarray
+    ) -> Point:
+        return Point(lam, spread(coef, columns, len(correlation)), correlation.astype(float))
 
 
 class PathSolver:
     """Walks down a decreasing grid of positive λ, one working set at a time."""
 
-    def __init__(
-        self, loss: Loss, null: NullModel, lambdas: np.ndarray, goal: float, max_columns: int
-    ) -> None:
-        self.loss, self.null, self.factors = loss, null, null.factors
-        self.lambdas, self.goal, self.max_columns = lambdas, goal, max_columns
-        is_alive = loss.moments.x_scale > 0
-        self._is_signed = (self.factors.l1 > 0) & is_alive
-        self._ridged = np.flatnonzero((self.factors.l1 == 0) & (self.factors.l2 > 0) & is_alive)
+    def __init__(self, problem: Problem, lambdas: np.ndarray, goal: float) -> None:
+        self.problem, self.lambdas, self.goal = problem, lambdas, goal
 
     def solve(self, start: Point, is_wanted: np.ndarray) -> Iterator[Block]:
         """Blocks that cover the wanted rows, some of them twice.
 
-        They end early if the working set outgrows `max_columns`, or the loss's precision.
+        They end early if the working set outgrows the problem's memory or precision.
         """
         wanted = np.flatnonzero(is_wanted).tolist()
         # Waypoints between `start` and the first wanted row are solved too.
@@ -45,28 +83,23 @@ class PathSolver:
             yield block.part(~np.isnan(block.gap))
             if is_open.any():
                 waiting.append((block.part(is_open), states[is_open]))
-            if sum(len(states) for _, states in waiting) >= self.loss.rows_at_once():
+            if sum(len(states) for _, states in waiting) >= self.problem.rows_at_once():
                 yield from self._check(waiting)
                 waiting = []
         if waiting:
             yield from self._check(waiting)
 
-    def _point(
-        self, lam: float, columns: np.ndarray, coef: np.ndarray, correlation: np.ndarray
-    ) -> Point:
-        return Point(lam, spread(coef, columns, len(correlation)), correlation.astype(float))
-
     def _check(self, waiting: list[tuple[Block, np.ndarray]]) -> Iterator[Block]:
-        everything = self.loss.evaluate(np.concatenate([states for _, states in waiting]))
+        everything = self.problem.evaluate(np.concatenate([states for _, states in waiting]))
         end = 0
         for (rows, columns, coef, _), states in waiting:
             begin, end = end, end + len(states)
             at = Evaluation(everything.correlation[begin:end], everything.residual[begin:end])
-            gap, _ = certify(self.loss, self.factors, self.lambdas[rows], columns, coef, at)
+            gap, _ = self.problem.certify(self.lambdas[rows], columns, coef, at)
             yield Block(rows, columns, coef, gap)
             if len(failed := np.flatnonzero(~(gap <= self.goal))):
                 first, last = rows[failed[[0, -1]]]
-                start = self._point(
+                start = self.problem.point(
                     self.lambdas[first], columns, coef[failed[0]], at.correlation[failed[0]]
                 )
                 yield from (
@@ -77,44 +110,26 @@ class PathSolver:
         self, start: Point, done: int, end: int, is_hopeful: bool
     ) -> Iterator[tuple[Block, np.ndarray]]:
         """Blocks from row `done` to `end`, with their states. An unchecked gap is NaN."""
-        unsigned = np.concatenate([self.null.columns, self._ridged])
-        forecast = Forecast(start, np.zeros_like(start.coef), unsigned[:0])
+        problem = self.problem
+        forecast = Forecast(start, np.zeros_like(start.coef), np.empty(0, int))
         gaps_here: list[float] = []
         stalls = 0
         while done < end:
-            pending = self.lambdas[done:end][: self.loss.rows_at_once()]
-            room = self.max_columns - len(unsigned)
-            if np.count_nonzero(start.coef[self._is_signed]) + _MIN_CANDIDATES > room:
+            pending = self.lambdas[done:end][: problem.rows_at_once()]
+            if not (attempt := problem.attempt(start, forecast, pending, stalls)):
                 return
-            count, signed, signs = next_block(
-                start, forecast, self.factors, self._is_signed, pending, room
-            )
-            columns = np.concatenate([unsigned, signed])
-            coef, inverse = solve_block(
-                *self.loss.hessian(columns),
-                np.concatenate([np.zeros(len(unsigned)), signs]),
-                Point(start.lam, start.coef[columns], start.correlation[columns]),
-                pending[:count],
-                Factors(*(factor[columns] for factor in self.factors)),
-                self.goal,
-                damping=1e-15 * 100**stalls if stalls else 0,
-            )
-            if inverse > self.loss.max_inverse:
-                return
-            count, states = len(coef), self.loss.states(columns, coef)
+            (columns, coef, states), count = attempt, len(attempt.coef)
             gap, first = np.full(count, np.nan), count - 1
             if is_hopeful:
-                at = self.loss.glance(states[first:])
-                last_gap, violators = certify(
-                    self.loss, self.factors, pending[first:count], columns, coef[first:], at
+                at = problem.glance(states[first:])
+                last_gap, violators = problem.certify(
+                    pending[first:count], columns, coef[first:], at
                 )
             if is_hopeful and last_gap[0] <= self.goal:
                 passed = count
             else:
-                at, first = self.loss.evaluate(states), 0
-                gap, violators = certify(
-                    self.loss, self.factors, pending[:count], columns, coef, at
-                )
+                at, first = problem.evaluate(states), 0
+                gap, violators = problem.certify(pending[:count], columns, coef, at)
                 passed = int(np.append(gap <= self.goal, False).argmin())
 
             if not passed:
@@ -123,7 +138,7 @@ class PathSolver:
                 is_progress = has_pivoted or gap[0] < min(gaps_here, default=np.inf) / 2
                 stalls = 0 if is_progress else stalls + 1
                 gaps_here.append(gap[0])
-                if stalls and self.loss.max_inverse < np.inf:
+                if stalls and problem.is_rough:
                     return
                 passed = int(stalls >= _MAX_STALLS or len(gaps_here) >= _MAX_ROUNDS)
             if passed:
@@ -133,8 +148,8 @@ class PathSolver:
 
             # After a failure, go on from the failed attempt itself: it is the nearest point.
             row, previous = min(passed, count - 1), start
-            start = self._point(pending[row], columns, coef[row], at.correlation[row - first])
-            lead = self._point(pending[count - 1], columns, coef[-1], at.correlation[-1])
+            start = problem.point(pending[row], columns, coef[row], at.correlation[row - first])
+            lead = problem.point(pending[count - 1], columns, coef[-1], at.correlation[-1])
             slope = forecast.slope
             if previous.lam > lead.lam * (1 + 1e-3):
                 slope = (lead.correlation - previous.correlation) / (lead.lam - previous.lam)

@@ -2,13 +2,23 @@
 
 import abc
 import dataclasses
+from collections.abc import Callable
 from typing import Any, ClassVar, dataclass_transform
 
 import jax
 import numpy as np
 
 from jaxreg.penalties.terms import Term, prox_of_terms, value_of_terms
-from jaxreg.trees import Leaves, Path, PerLeaf, PyTree, Selector, float_leaves, replace_leaves
+from jaxreg.trees import (
+    Leaves,
+    Path,
+    PerLeaf,
+    PyTree,
+    Selector,
+    float_leaves,
+    replace_leaves,
+    widen,
+)
 
 
 def static() -> Any:
@@ -37,20 +47,30 @@ def _register_pytree(cls: Any) -> None:
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
-class Penalty(abc.ABC):
+class Penalty(abc.ABC):  # noqa: B024
     """An immutable pytree with a value and a proximal operator.
 
     Its numbers are leaves: pass a penalty to a jitted function, and a new `lam` does not
     recompile. It is not callable, because Optax would take it for a schedule.
+
+    For a penalty of your own, subclass it: annotate the fields, and define `value` and `prox` for
+    one array. Paths vary the field named `lam`. Set `is_convex = False` if it is not.
     """
+
+    is_convex: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, eq=False)(cls)
         _register_pytree(cls)
 
-    @abc.abstractmethod
     def terms(self, leaves: Leaves) -> list[Term]:
         """The single penalties in this one, each with the leaves that it acts on."""
+        if type(self).value is Penalty.value or type(self).prox is Penalty.prox:
+            raise TypeError(
+                f"The penalty `{type(self).__name__}` must define `value(self, params)` and "
+                "`prox(self, params, step_size)`."
+            )
+        return Own(self).terms(leaves)
 
     def value(self, params: PyTree) -> jax.Array:
         """The penalty of an array or a tree: a scalar, in float32 or wider."""
@@ -124,7 +144,6 @@ class Atom(Penalty):
     """A single penalty. Unless it spans leaves, `evaluate` and `minimise` get one at a time."""
 
     name: ClassVar[str]
-    is_convex: ClassVar[bool] = True
     is_constraint: ClassVar[bool] = False
     # A sum over coordinates, so that each may have its own step size.
     is_separable: ClassVar[bool] = False
@@ -167,6 +186,47 @@ class Atom(Penalty):
         return None
 
 
+class Own(Atom):
+    """A user's subclass of `Penalty`, applied to each leaf."""
+
+    penalty: Penalty
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return type(self.penalty).__name__
+
+    @property
+    def is_convex(self) -> bool:  # type: ignore[override]
+        return self.penalty.is_convex
+
+    def evaluate(self, leaves: Leaves) -> jax.Array:
+        (leaf,) = leaves.values()
+        return self.penalty.value(widen(leaf))
+
+    def leaf_prox(self, path: Path, leaf: jax.Array, step: jax.Array) -> jax.Array:
+        return self.penalty.prox(leaf, step)
+
+
 def atoms(penalty: Penalty) -> list[Atom]:
     """The single penalties inside sums and selections."""
-    return jax.tree.leaves(penalty, is_leaf=lambda node: isinstance(node, Atom))
+    if isinstance(penalty, Sum):
+        return atoms(penalty.left) + atoms(penalty.right)
+    if isinstance(penalty, Selected):
+        return atoms(penalty.penalty)
+    return [penalty if isinstance(penalty, Atom) else Own(penalty)]
+
+
+def _is_field(keys: tuple[Any, ...], name: str) -> bool:
+    return keys[-1] == jax.tree_util.GetAttrKey(name)
+
+
+def field_values(penalty: Penalty, name: str) -> list[Any]:
+    """The field of this name, such as `lam`, from every single penalty that has it."""
+    return [leaf for keys, leaf in jax.tree.leaves_with_path(penalty) if _is_field(keys, name)]
+
+
+def map_field(function: Callable[[Any], Any], penalty: Penalty, name: str) -> Penalty:
+    """The penalty with `function` applied to those fields."""
+    return jax.tree.map_with_path(
+        lambda keys, leaf: function(leaf) if _is_field(keys, name) else leaf, penalty
+    )

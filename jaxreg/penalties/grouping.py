@@ -40,6 +40,11 @@ class AxisGroups:
         kept = {axis % leaf.ndim for axis in self.axes}
         return tuple(size if axis in kept else 1 for axis, size in enumerate(leaf.shape))
 
+    def ids(self, leaves: Leaves) -> dict[Path, np.ndarray]:
+        """Within each leaf, the number of each entry's group."""
+        shapes = {path: self._shape(path, leaf) for path, leaf in leaves.items()}
+        return {path: np.arange(math.prod(shape)).reshape(shape) for path, shape in shapes.items()}
+
     def sums(self, leaves: Leaves) -> Leaves:
         return {path: _sum_to(leaf, self._shape(path, leaf)) for path, leaf in leaves.items()}
 
@@ -95,7 +100,7 @@ class IdGroups:
         )
         return cls(rules, len(distinct))
 
-    def _ids(self, leaves: Leaves) -> dict[Path, np.ndarray]:
+    def ids(self, leaves: Leaves) -> dict[Path, np.ndarray]:
         found = {}
         for selector, shape, data in self.rules:
             for path, leaf in (selector.pick(leaves) if selector else leaves).items():
@@ -110,26 +115,26 @@ class IdGroups:
         return found
 
     def members(self, leaves: Leaves) -> Leaves:
-        return {path: leaves[path] for path in self._ids(leaves)}
+        return {path: leaves[path] for path in self.ids(leaves)}
 
     def sums(self, leaves: Leaves) -> Leaves:
         partial = [
             jax.ops.segment_sum(_sum_to(leaves[path], ids.shape).ravel(), ids.ravel(), self.count)
-            for path, ids in self._ids(leaves).items()
+            for path, ids in self.ids(leaves).items()
         ]
         return {(): functools.reduce(operator.add, partial)}
 
     def sizes(self, leaves: Leaves) -> dict[Path, Any]:
         partial = [
             np.bincount(ids.ravel(), minlength=self.count) * (leaves[path].size / ids.size)
-            for path, ids in self._ids(leaves).items()
+            for path, ids in self.ids(leaves).items()
         ]
         return {(): sum(partial)}
 
     def spread(self, per_group: Leaves, leaves: Leaves) -> Leaves:
         values = jnp.asarray(per_group[()])
         return {
-            path: values[ids] if values.ndim else values for path, ids in self._ids(leaves).items()
+            path: values[ids] if values.ndim else values for path, ids in self.ids(leaves).items()
         }
 
     def read(self, values: PerLeaf, leaves: Leaves) -> Leaves:

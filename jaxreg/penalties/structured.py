@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.special
 from jax.flatten_util import ravel_pytree
 from jax.scipy.special import ndtri
 
@@ -28,24 +29,25 @@ class Slope(Atom):
     name = "slope"
     spans_leaves = True
 
-    def _factors(self, vector: jax.Array) -> jax.Array:
+    def factors(self, size: int, xp: Any = jnp) -> Any:
+        """What multiplies each of `size` sorted magnitudes, computed by NumPy or JAX."""
         if self.weights is None:
-            ranks = jnp.arange(1, vector.size + 1, dtype=vector.dtype)
-            return -self.lam * ndtri(self.q * ranks / (2 * vector.size))
-        if self.weights.shape != vector.shape:
+            quantile = ndtri if xp is jnp else scipy.special.ndtri
+            return -self.lam * quantile(self.q * xp.arange(1.0, size + 1) / (2 * size))
+        if self.weights.shape != (size,):
             raise ValueError(
-                f"`weights` has {self.weights.size} entries, but `slope` acts on {vector.size}."
+                f"`weights` has {self.weights.size} entries, but `slope` acts on {size}."
             )
         return self.lam * self.weights
 
     def evaluate(self, leaves: Leaves) -> jax.Array:
         vector, _ = as_one_vector(leaves)
-        return jnp.sum(self._factors(vector) * jnp.sort(magnitude(vector))[::-1])
+        return jnp.sum(self.factors(vector.size) * jnp.sort(magnitude(vector))[::-1])
 
     def minimise(self, leaves: Leaves, steps: Leaves) -> Leaves:
         vector, split = as_one_vector(leaves)
         step = next(iter(steps.values()))
-        return split(prox.sorted_l1(vector, step * self._factors(vector)))
+        return split(prox.sorted_l1(vector, step * self.factors(vector.size)))
 
 
 class TotalVariation(Atom):

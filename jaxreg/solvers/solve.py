@@ -14,6 +14,7 @@ from jaxreg.checks import ConvergenceWarning, Scalar, is_traced, positive_intege
 from jaxreg.closures import program_for
 from jaxreg.penalties.base import Penalty, check_penalty
 from jaxreg.penalties.terms import Term, prox_of_terms, value_of_terms
+from jaxreg.solvers.implicit import differentiable_minimiser
 from jaxreg.solvers.loop import minimise
 from jaxreg.trees import (
     Leaves,
@@ -99,12 +100,14 @@ def _compile(loss: Loss) -> Callable[..., Solution]:
             rounded = cast_like(wide, start)
             return smooth(cast_like(rounded, wide)) + value_of_terms(terms, rounded)
 
-        # Accelerators would otherwise round the loss's products far above the tolerance.
-        with jax.default_matmul_precision("highest"):
+        def gradient_step(wide: Leaves, step: jax.Array) -> Leaves:
+            return jax.tree.map(lambda x, slope: x - step * slope, wide, jax.grad(smooth)(wide))
+
+        def run() -> tuple[Leaves, jax.Array, tuple[jax.Array, ...]]:
             last = minimise(
                 jax.value_and_grad(smooth),
                 prox,
-                jax.tree.map(widen, start),
+                first,
                 tol=tol,
                 max_steps=options.history_length or max_steps,
                 eps=float(jnp.finfo(_working_dtype(start)).eps),
@@ -113,16 +116,25 @@ def _compile(loss: Loss) -> Callable[..., Solution]:
                 step_size=step_size,
                 record=objective if options.history_length else None,
             )
-            value = objective(last.params)
-        history = jnp.where(
-            jnp.arange(options.history_length) < last.num_steps, last.history, value
-        )
+            # `custom_root` cannot pass integers through a derivative, so the count is two floats.
+            count = jnp.stack(jnp.divmod(last.num_steps, 2**16)).astype(jnp.float32)
+            return last.params, last.step_size, (last.optimality, count, last.history)
+
+        first = jax.tree.map(widen, start)
+        # Accelerators would otherwise round the loss's products far above the tolerance.
+        with jax.default_matmul_precision("highest"):
+            optimum, diagnostics = differentiable_minimiser(gradient_step, prox, run, first)
+            value = objective(optimum)
+        optimality, count, recorded = diagnostics
+        num_steps = count[0].astype(jnp.int32) * 2**16 + count[1].astype(jnp.int32)
+        is_taken = jnp.arange(options.history_length) < num_steps
+        history = jnp.where(is_taken, recorded, jax.lax.stop_gradient(value))
         return Solution(
-            cast_like(last.params, start),
+            cast_like(optimum, start),
             value,
-            last.optimality,
-            last.num_steps,
-            (last.optimality <= tol) & jnp.isfinite(value),
+            optimality,
+            num_steps,
+            (optimality <= tol) & jnp.isfinite(value),
             history if options.history_length else None,
         )
 
@@ -196,8 +208,9 @@ def fista(
     """Minimise `loss(params, *args) + penalty.value(params)` by accelerated proximal gradients.
 
     For a convex problem the objective's excess falls as 1/k², and with `restart` geometrically
-    if it is strongly convex near the solution. It works under `jit` and `vmap`, and compiles once
-    per `loss` and shapes.
+    if it is strongly convex near the solution. It works under `jit`, `vmap` and `grad`, and
+    compiles once per `loss` and shapes. Derivatives come from the optimality condition on the
+    support, so they store no steps, and are only as good as the solution.
 
     Args:
         loss: a smooth function with a scalar result.

@@ -11,12 +11,11 @@ import numpy as np
 
 from jaxreg.checks import is_traced, positive_integer
 from jaxreg.closures import program_for
+from jaxreg.progress import progress_bar
 from jaxreg.sweeps.axes import Axis, listed, stack_axis
 from jaxreg.sweeps.chunks import PROBE_SIZE, Plan, plan_chunks
 from jaxreg.sweeps.result import SweepResult
 from jaxreg.trees import PyTree
-
-_PROGRESS_DELAY_SECONDS = 2.0
 
 
 class _Program:
@@ -90,12 +89,7 @@ class _Program:
 def _with_progress(
     chunks: Iterable[PyTree], size: int, points: int, progress: bool | None
 ) -> Iterable[PyTree]:
-    from tqdm.auto import tqdm  # Slow to import in a notebook.
-
-    delay = 0 if progress else _PROGRESS_DELAY_SECONDS
-    with tqdm(
-        total=points, desc="sweep", unit="run", delay=delay, disable=progress is False
-    ) as bar:
+    with progress_bar(points, "sweep", "run", progress) as bar:
         for index, chunk in enumerate(chunks):
             bar.update(min(size, points - index * size))
             yield chunk

@@ -49,7 +49,7 @@ def check_certified(X, y, fit, lam, l1_ratio=1.0, tol=1e-6):
 
 
 _JITTED = {
-    function: jax.jit(function, static_argnames=("intercept", "standardize"))
+    function: jax.jit(function, static_argnames=("family", "intercept", "standardize"))
     for function in (jr.fit, jr.path, jr.lambda_max)
 }
 

@@ -222,7 +222,7 @@ def test_results_follow_x_and_leave_it_untouched():
             assert isinstance(field, kind)
             assert field.dtype == data.dtype
         np.testing.assert_array_equal(data, X)
-    assert repr(fits).startswith("LinearPath(100 fits, 0 to 8 of 8 coefficients non-zero")
+    assert repr(fits).startswith("LinearPath(gaussian, 100 fits, 0 to 8 of 8 coefficients non-zero")
 
 
 def test_lambdas_keep_the_callers_order(engine):
@@ -263,7 +263,7 @@ def spoilt(array, value):
         ({"X": np.ma.masked_less(X, 0)}, "masked"),
         ({"X": pd.DataFrame({"a": Y, "b": "1.5"})}, "real numbers"),
         ({"X": pd.DataFrame({"a": pd.array([None] * 50, "Int64"), "b": True})}, "missing"),
-        ({"X": scipy.sparse.csr_array(X)}, "sparse"),
+        ({"X": scipy.sparse.csr_array(spoilt(X, np.nan))}, r"`X` must be finite.*\[0, 3\]"),
         ({"sample_weight": -np.ones(50)}, "`sample_weight` must be finite and at least 0"),
         ({"sample_weight": np.zeros(50)}, "zero for every row"),
         ({"offset": np.ones(3)}, "`offset`"),
@@ -274,7 +274,7 @@ def spoilt(array, value):
         ({"penalty": 0.1}, "must be a Penalty"),
         ({"penalty": jr.l1(weights=[1, 2])}, "`weights` has shape"),
         ({"penalty": jr.l1() + jr.l2()}, "sum with several"),
-        ({"penalty": jr.mcp()}, "fista"),
+        ({"penalty": jr.non_negative()}, "has none"),
     ],
 )
 def test_invalid_input_is_named(changes, message):

@@ -9,8 +9,9 @@ import pytest
 from sklearn.datasets import load_diabetes
 
 import jaxreg as jr
-from jaxreg.linear import from_gram, host, pivoting, screening, stages
+from jaxreg.linear import pivoting, screening
 from jaxreg.linear.certificate import duality_gap
+from jaxreg.linear.squares import from_gram, lane
 from tests.linear.referee import call, check_certified, objective, optimum, problem
 
 
@@ -149,7 +150,7 @@ def test_table_3_3_of_the_elements_of_statistical_learning(engine):
 @pytest.mark.parametrize(
     ("module", "name", "value"),
     [
-        (host, "_max_columns", lambda X: 50),
+        (lane, "_max_columns", lambda X: 50),
         (screening, "_SPARE_COLUMNS", 1),
         (pivoting, "_MAX_PIVOTS", 0),
     ],
@@ -217,7 +218,7 @@ def test_the_float32_stage_keeps_the_gap_true(kind, l1_ratio, monkeypatch):
     }[kind]
     penalty = jr.elastic_net(l1_ratio=l1_ratio)
     exact = jr.path(X, y, penalty, tol=1e-12)
-    monkeypatch.setattr(stages, "_SINGLE_FROM_ENTRIES", 0)
+    monkeypatch.setattr(lane, "_SINGLE_FROM_ENTRIES", 0)
     fits = jr.path(X, y, penalty)
     assert fits.gap.max() > 1e-9, "float32 was not used"
     for fit, best, lam in zip(fits, exact, fits.lambdas, strict=True):

@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 import jaxreg as jr
-from jaxreg.sweeps import run as runner
 from jaxreg.sweeps.chunks import PROBE_SIZE, plan_chunks
 from tests.transforms.problems import START, loss, train
 
@@ -137,7 +136,7 @@ def test_progress_shows_on_long_runs_only(capsys, monkeypatch):
 
     assert "10/10" in errors(progress=True)
     assert errors() == ""
-    monkeypatch.setattr(runner, "_PROGRESS_DELAY_SECONDS", 0)
+    monkeypatch.setattr("jaxreg.progress._DELAY_SECONDS", 0)
     assert "10/10" in errors()
     assert errors(progress=False) == ""
 

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxreg.linear.blocks import Block
-from jaxreg.linear.from_rows import FromRows
-from jaxreg.linear.null_model import NullModel
-from jaxreg.linear.ridge import FreeColumns, certify_dense
 from jaxreg.linear.scaling import reciprocal
+from jaxreg.linear.squares.from_rows import FromRows
+from jaxreg.linear.squares.null_model import NullModel
+from jaxreg.linear.squares.ridge import FreeColumns, certify_dense
 
 _MAX_STEPS = 200
 _COLUMNS_AT_ONCE = 512

@@ -6,9 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.linear.inputs import Data
-from jaxreg.linear.refinement import matmul
-from jaxreg.linear.scaling import Array, reciprocal
+from jaxreg.linear.job import Data, Setting
+from jaxreg.linear.scaling import Array, reciprocal, root
 
 
 class _Narrowed(NamedTuple):
@@ -32,16 +31,18 @@ class DeviceData(NamedTuple):
     X: _Narrowed
     y: _Narrowed
     weights: jax.Array
+    offset: jax.Array | None
 
 
-def place(data: Data, intercept: bool) -> DeviceData:
-    """The data as the functions of `device` take it."""
-    X, y = _narrow(data.X, intercept), _narrow(data.y[:, None], intercept)
-    return DeviceData(X, y, jnp.asarray(data.weights))
+def place(data: Data, setting: Setting) -> DeviceData:
+    X = _narrow(data.X, setting.is_centred)
+    y = _narrow(data.y, setting.intercept and setting.kind.is_location)
+    offset = None if data.offset is None else jnp.asarray(data.offset)
+    return DeviceData(X, y, jnp.asarray(data.weights), offset)
 
 
 class Standardised(NamedTuple):
-    """Weighted, centred columns of unit length. Each centre is a sum, whose terms stay apart."""
+    """Centred columns of weighted mean square 1. Each centre is a sum, whose terms stay apart."""
 
     columns: jax.Array
     origins: jax.Array
@@ -54,16 +55,15 @@ def standardise(data: _Narrowed, weights: jax.Array, intercept: bool, dtype: Any
     values = data.rest.astype(jnp.promote_types(data.rest.dtype, dtype))
     weights = weights.astype(values.dtype)
     # Subtracting one of the values is exact under a large offset, and for a constant.
-    origin = values[weights.argmax()]
-    shift = matmul(weights, values - origin)
+    origin = jax.lax.stop_gradient(values[weights.argmax()])
+    shift = jnp.matmul(weights, values - origin, precision="highest")
 
-    roots = jnp.sqrt(weights)[:, None]
-    centred = (values - origin - shift) * roots
+    centred = values - origin - shift
     # Dividing by the largest entry keeps the squares within range.
-    peak = jnp.maximum(centred.max(0), -centred.min(0))
-    scale = sd = peak * jnp.sqrt(jnp.sum((centred * reciprocal(peak)) ** 2, axis=0))
+    peak = jax.lax.stop_gradient(jnp.abs(centred * (weights > 0)[:, None]).max(0))
+    scale = sd = peak * root(jnp.sum((centred * reciprocal(peak)) ** 2 * weights[:, None], axis=0))
     if not intercept:
-        centred, scale = values * roots, jnp.hypot(sd, origin + shift)
+        centred, scale = values, jnp.hypot(sd, origin + shift)
         origin = shift = jnp.zeros_like(origin)
     columns = centred * reciprocal(scale)
     coarse = origin.astype(dtype)

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import scipy.linalg
 
-from jaxreg.linear.blocks import Block, certify
+from jaxreg.linear.blocks import Block
 from jaxreg.linear.factor import submatrix
-from jaxreg.linear.from_rows import FromRows
-from jaxreg.linear.loss import Loss
-from jaxreg.linear.null_model import NullModel
 from jaxreg.linear.scaling import reciprocal
+from jaxreg.linear.squares.from_rows import FromRows
+from jaxreg.linear.squares.loss import Loss, certify
+from jaxreg.linear.squares.null_model import NullModel
 
 # From some λ to one row each.
 Solver = Callable[[np.ndarray], np.ndarray]

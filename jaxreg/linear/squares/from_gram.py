@@ -1,14 +1,16 @@
 """The squared loss for tall data, which reads X once and then needs only AᵀA and Aᵀy."""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
+from jaxreg.linear.blocks import Evaluation, spread
 from jaxreg.linear.dense import clean_sd, moments_of
 from jaxreg.linear.factor import invert_factor
 from jaxreg.linear.inputs import check_finite
-from jaxreg.linear.loss import Evaluation, Loss, spread
 from jaxreg.linear.scaling import Moments, reciprocal
+from jaxreg.linear.squares.loss import Loss
 
 # Float32 products take half the time, and their error moves the objective only at second order,
 # by error² / smallest eigenvalue. So they are used where that eigenvalue is proven to be at least:
@@ -23,7 +25,7 @@ _SINGLE_FROM_PRODUCTS = 2**32
 def _products(
     X: np.ndarray, y: np.ndarray, weights: np.ndarray, origin: np.ndarray, dtype: type
 ) -> np.ndarray:
-    """ZᵀWZ up to a factor, for Z = [X − origin, y − origin, 1], by chunks of rows."""
+    """ZᵀWZ for Z = [X − origin, y − origin, 1], by chunks of rows."""
     n, p = X.shape
     root_weights = np.sqrt(weights / weights.max()) if np.ptp(weights) > 0 else None
     is_in_place = (
@@ -43,6 +45,7 @@ def _products(
         products[:p, :p] += np.matmul(block.T, block, out=scratch)
         products[p:, :p] += side[:, part].astype(dtype) @ block
     products[:p, p:], products[p:, p:] = products[p:, :p].T, side @ side.T
+    products *= weights.max()
     return products
 
 
@@ -60,14 +63,10 @@ def _origin(X: np.ndarray, y: np.ndarray, weights: np.ndarray, dtype: type) -> n
 
 class FromGram(Loss):
     def __init__(
-        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, intercept: bool, dtype: type
+        self, products: np.ndarray, origin: np.ndarray, num_rows: int, intercept: bool, dtype: type
     ) -> None:
-        """With a float32 `dtype`, the result may be used only if `is_reliable()`."""
-        self.num_rows, p = X.shape
-        origin = _origin(X, y, weights, dtype)
-        products = _products(X, y, weights, origin, dtype)
-        if dtype is np.float64:
-            check_finite("X", X, summary=products.diagonal())
+        """This overwrites `products`. If they are float32's, check `is_reliable()` before use."""
+        self.num_rows, p = num_rows, len(origin) - 1
         products /= products[-1, -1]
         shift, gram = products[-1, :-1], products[:-1, :-1]
         gram -= shift[:, None] * shift
@@ -116,21 +115,72 @@ class FromGram(Loss):
         return np.abs(self._gram[:-1, :-1])
 
 
-def from_gram(
-    X: np.ndarray, y: np.ndarray, weights: np.ndarray, intercept: bool, allow_single: bool
-) -> FromGram:
-    """The loss from float32 products if that pays and can be certified, else from float64."""
-    n, p = X.shape
-    if allow_single and n >= 16 * p and n * p * p >= _SINGLE_FROM_PRODUCTS:
+class Grams:
+    """The loss on all rows, and without each fold: its products are the whole less the fold's."""
+
+    def __init__(
+        self,
+        X: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray,
+        intercept: bool,
+        held_out: Sequence[np.ndarray] = (),
+    ) -> None:
+        self._data, self._intercept, self._held_out = (X, y, weights), intercept, held_out
+        # Per dtype: the origin, the products of all rows, and those of the folds if they fit.
+        self._products: dict[type, tuple[np.ndarray, np.ndarray, list[np.ndarray]]] = {}
+
+    @functools.cached_property
+    def _suits_single(self) -> bool:
+        X, y, weights = self._data
+        (n, p), rows = X.shape, slice(0, None, max(len(X) // 2048, 1))
+        if n < 16 * p or n * p * p < _SINGLE_FROM_PRODUCTS or not weights[rows].any():
+            return False
         # A cheap look at some rows and columns turns most collinear data away.
-        rows, columns = slice(0, n, max(n // 2048, 1)), slice(0, 256)
-        if (total := weights[rows].sum()) > 0:
-            pilot = FromGram(
-                X[rows, columns], y[rows], weights[rows] / total, intercept, np.float32
+        pilot = Grams(X[rows, :256], y[rows], weights[rows], self._intercept)
+        return pilot._in_dtype(None, np.float32).is_reliable()
+
+    def _of_fold(self, fold: int, origin: np.ndarray, dtype: type) -> np.ndarray:
+        X, y, weights = (part[self._held_out[fold]] for part in self._data)
+        return _products(X, y, weights, origin, dtype)
+
+    def _in_dtype(self, fold: int | None, dtype: type) -> FromGram:
+        (X, y, weights), count = self._data, len(self._held_out)
+        if dtype not in self._products:
+            origin, parts = _origin(X, y, weights, dtype), []
+            if 0 < count * (X.shape[1] + 2) ** 2 * 8 <= X.nbytes:
+                parts = [self._of_fold(index, origin, dtype) for index in range(count)]
+            whole = np.sum(parts, axis=0) if parts else _products(X, y, weights, origin, dtype)
+            if dtype is np.float64:
+                check_finite("X", X, summary=whole.diagonal())
+            if parts:
+                # Rows without weight are in no fold.
+                check_finite("X", X, summary=X[weights == 0].sum())
+            self._products[dtype] = origin, whole, parts
+        origin, whole, parts = self._products[dtype] if count else self._products.pop(dtype)
+        if fold is None:
+            return FromGram(
+                whole.copy() if count else whole, origin, len(X), self._intercept, dtype
             )
-            if (
-                pilot.is_reliable()
-                and (loss := FromGram(X, y, weights, intercept, np.float32)).is_reliable()
-            ):
+
+        products = whole - (parts[fold] if parts else self._of_fold(fold, origin, dtype))
+        weights = weights.copy()
+        weights[self._held_out[fold]] = 0
+        # Where the fold held nearly all of a column's spread, the difference is mostly rounding.
+        spreads = products.diagonal()[:-1] - products[-1, :-1] ** 2 / products[-1, -1]
+        origin, is_kept = origin.copy(), weights > 0
+        for column in np.flatnonzero(~(spreads > 1e-3 * whole.diagonal()[:-1])):
+            values = (X[:, column] if column < X.shape[1] else y)[is_kept]
+            if values.max() > values.min():
+                return Grams(X, y, weights, self._intercept)._in_dtype(None, np.float64)
+            origin[column], products[column], products[:, column] = values[0], 0, 0
+        return FromGram(products, origin, len(X), self._intercept, dtype)
+
+    def loss(self, fold: int | None, allow_single: bool) -> FromGram:
+        """From float32 products if that pays and can be certified, else from float64."""
+        if allow_single and self._suits_single:
+            loss = self._in_dtype(fold, np.float32)
+            if not loss.rounding or loss.is_reliable():
                 return loss
-    return FromGram(X, y, weights, intercept, np.float64)
+            self._suits_single = False
+        return self._in_dtype(fold, np.float64)

@@ -1,10 +1,14 @@
 """The squared loss for wide or square data, which multiplies by X at each evaluation."""
 
+import functools
+
 import numpy as np
 
+from jaxreg.linear.blocks import Evaluation, spread
+from jaxreg.linear.cache import ColumnCache
 from jaxreg.linear.dense import DenseDesign, moments_of
-from jaxreg.linear.loss import Evaluation, Loss, spread
 from jaxreg.linear.scaling import Moments, reciprocal
+from jaxreg.linear.squares.loss import Loss
 
 
 class FromRows(Loss):
@@ -24,44 +28,25 @@ class FromRows(Loss):
 
     def forget(self) -> None:
         """Free the cache."""
-        n, p = self.design.shape
-        self._slot_of = np.full(p, -1)
-        self._cached = np.empty(0, int)
-        self._columns: np.ndarray = np.empty((0, n), self._dtype)
+        fetch = functools.partial(self.design.columns, dtype=self._dtype)
+        self._cache = ColumnCache(fetch, self.design.shape, self._capacity, self._dtype)
         self._gram: np.ndarray = np.empty((0, 0), self._dtype)
 
     def hessian(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if len(columns) > len(self._gram):
-            # Growing by a copy would hold both caches at once. Unused slots cost no memory.
-            self.forget()
-            capacity = max(self._capacity, len(columns) * 4 // 3)
-            self._columns = np.empty((capacity, self.design.shape[0]), self._dtype)
-            self._gram = np.empty((capacity, capacity), self._dtype)
-        slots = self._slot_of[columns]
-        new = np.sort(columns[slots < 0])
-        if len(new):
-            # New columns take the slots of those that left the working set.
-            used = len(self._cached)
-            size = max(used, len(columns))
-            is_taken = np.zeros(size, bool)
-            is_taken[slots[slots >= 0]] = True
-            places = np.flatnonzero(~is_taken)[: len(new)]
-            self._slot_of[self._cached[places[places < used]]] = -1
-            self._cached = np.concatenate([self._cached, np.empty(size - used, int)])
-            self._cached[places], self._slot_of[new] = new, places
-            self._columns[places] = block = self.design.columns(new, self._dtype)
-            products = block @ self._columns[:size].T
-            self._gram[places, :size] = products
-            self._gram[:size, places] = products.T
-        return self._gram, self._slot_of[columns]
+        cache = self._cache
+        places = cache.load(columns)
+        if cache.capacity > len(self._gram):
+            self._gram = np.empty((cache.capacity, cache.capacity), self._dtype)
+        if len(places):
+            products = cache.values[places] @ cache.values.T
+            self._gram[places, : len(cache.held)] = products
+            self._gram[: len(cache.held), places] = products.T
+        return self._gram, cache.slot_of[columns]
 
     def states(self, columns: np.ndarray, coef: np.ndarray) -> np.ndarray:
-        slots = self._slot_of[columns]
+        slots, values = self._cache.slot_of[columns], self._cache.values
         if np.all(slots >= 0):
-            size = len(self._cached)
-            residuals = (
-                self.y - spread(coef, slots, size).astype(self._dtype) @ self._columns[:size]
-            )
+            residuals = self.y - spread(coef, slots, len(values)).astype(self._dtype) @ values
         else:
             residuals = self.y - self.design.combine(spread(coef, columns, self.design.shape[1]))
         return self.centred(residuals)
@@ -80,7 +65,7 @@ class FromRows(Loss):
         if self.design.X.dtype != np.float32:
             return self.evaluate(states)
         correlation = self.design.correlate(states, rough=self.design.X).astype(float)
-        correlation[:, self._cached] = states @ self._columns[: len(self._cached)].T
+        correlation[:, self._cache.held] = states @ self._cache.values.T
         return Evaluation(correlation, np.vecdot(states, states))
 
 

@@ -1,0 +1,106 @@
+"""Cox's partial likelihood, with Breslow's rule for ties.
+
+In the order of decreasing time, every risk set is a prefix of the rows, so all sums over risk sets
+are running sums. The events at one time are pooled on its last row, whose prefix has all the ties.
+"""
+
+import dataclasses
+from typing import Any
+
+from jaxreg.linear.families.base import Curvature, Family, divergence, total
+from jaxreg.linear.scaling import Array, reciprocal
+
+
+def _sums_from(values: Array) -> Array:
+    """The sum of each entry and those after it."""
+    return values[..., ::-1].cumsum(-1)[..., ::-1]
+
+
+def _sums_after(values: Array) -> Array:
+    xp = values.__array_namespace__()
+    return xp.concatenate([_sums_from(values[..., 1:]), xp.zeros_like(values[..., :1])], axis=-1)
+
+
+@dataclasses.dataclass
+class _CoxCurvature(Curvature):
+    family: "Cox"
+    risks: Array
+    inverse_sums: Array
+
+    is_coupled = couples_rows = True
+
+    def _means(self, change: Array) -> Array:
+        """Over each risk set."""
+        return (self.family.in_order(change) * self.risks).cumsum(-1) * self.inverse_sums
+
+    def times(self, change: Array) -> Array:
+        pulls = _sums_from(self._means(change) * (self.family.deaths * self.inverse_sums))
+        return self.diagonal * change - self.family.in_rows(self.risks * pulls)
+
+    def coupling(self, columns: Array, responses: Array, part: slice) -> Array:
+        deaths = self.family.deaths
+        return self._means(columns)[:, deaths > 0] * (deaths[deaths > 0] ** 0.5)
+
+
+class Cox(Family):
+    """The two rows of `y` are the times and the events."""
+
+    has_intercept = False
+
+    def __init__(self, y: Array, weights: Array) -> None:
+        super().__init__(y, weights)
+        xp, times = self.xp, y[0]
+        self._order = xp.argsort(-times)
+        self._places = xp.argsort(self._order)
+        self._events = (weights * y[1])[None]
+        keys, events = -times[self._order], self._events[0, self._order]
+        last = xp.searchsorted(keys, keys, side="right") - 1
+        length: dict[str, Any] = {"minlength" if xp.__name__ == "numpy" else "length": len(keys)}
+        self.deaths = xp.bincount(last, events, **length).astype(weights.dtype)
+
+    @property
+    def num_responses(self) -> int:
+        return 1
+
+    @staticmethod
+    def mean(link: Array) -> Array:
+        return link.__array_namespace__().exp(link)
+
+    def in_order(self, values: Array) -> Array:
+        return values.take(self._order, -1)
+
+    def in_rows(self, values: Array) -> Array:
+        return values.take(self._places, -1)
+
+    def _shifted(self, eta: Array) -> Array:
+        """With its largest value at 0, which changes nothing but the range of `exp`."""
+        eta = self.xp.where(self.weights > 0, eta, eta.min(-1, keepdims=True))
+        return eta - eta.max(-1, keepdims=True)
+
+    def _risks(self, eta: Array) -> tuple[Array, Array]:
+        """Each row's risk and each risk set's sum, in the order of time."""
+        risks = self.in_order(self.weights * self.xp.exp(self._shifted(eta)))
+        return risks, self.xp.maximum(risks.cumsum(-1), float(self.xp.finfo(eta.dtype).tiny) ** 0.9)
+
+    def _expected(self, risks: Array, sums: Array) -> Array:
+        return self.in_rows(risks * _sums_from(self.deaths / sums))
+
+    def loss(self, eta: Array) -> Array:
+        ratios = self._risks(eta)[1] * reciprocal(self.deaths) + (self.deaths == 0)
+        return total(self.deaths * self.xp.log(ratios)) - total(self._events * self._shifted(eta))
+
+    def residual(self, eta: Array) -> Array:
+        return self._events - self._expected(*self._risks(eta))
+
+    def curvature(self, eta: Array) -> Curvature:
+        risks, sums = self._risks(eta)
+        return _CoxCurvature(self._expected(risks, sums), self, risks, 1 / sums)
+
+    def mismatch(self, eta: Array, residual: Array, dual: Array) -> Array:
+        # The conjugate is a sum of entropies: of each row's expected events, and of the events
+        # that each risk set is expected to have had before its time, without and with its own.
+        risks, sums = self._risks(eta)
+        before = sums * _sums_after(self.deaths / sums)
+        change = _sums_after(self.in_order(dual - residual)) * (self.deaths > 0)
+        by_time = divergence(before, change) - divergence(before + self.deaths, change)
+        return total(divergence(self._expected(risks, sums), residual - dual) + by_time)

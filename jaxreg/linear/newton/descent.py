@@ -1,0 +1,158 @@
+"""Proximal Newton steps for a block of λ on one working set and one Hessian.
+
+The step δ of a row solves its subproblem, so `residual − scale·W·Zδ` has the correlations that the
+penalty asks for. As a dual point, that leaves a gap of second order in the error of the model.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxreg.linear.families import Curvature, Family
+from jaxreg.linear.forms import Form
+from jaxreg.linear.newton.quadratic import InnerSolver, Quadratic, Subproblem
+from jaxreg.linear.newton.slabs import Slab
+
+
+class Iterates(NamedTuple):
+    """One row per λ. `mismatch` is the loss's share of the gap between `eta` and `dual`."""
+
+    coef: np.ndarray
+    eta: np.ndarray
+    dual: np.ndarray
+    mismatch: np.ndarray
+
+
+def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.vecdot(a, b).sum(1).astype(float)
+
+
+class Descent:
+    """`form` is that of the penalised variables, and `inner` is None if there are none."""
+
+    def __init__(
+        self,
+        family: Family,
+        form: Form,
+        slab: Slab,
+        curvature: Curvature,
+        model: Quadratic,
+        inner: InnerSolver | None,
+    ) -> None:
+        self.family, self.form, self.slab = family, form, slab
+        self.curvature, self.model, self.inner = curvature, model, inner
+        diagonal = curvature.diagonal
+        self._flatness = 1 / (diagonal + 1e-4 * diagonal.mean() + 1e-30)
+        self.num_steps = 0
+        # Of the last step: the model's curvature along it, and its change to the predictors.
+        self.decrement, self.change = np.empty(0), np.empty(0)
+
+    def _search(
+        self, eta: np.ndarray, residual: np.ndarray, deviance: float
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The lengths to go along `change`, with the predictors and residuals there.
+
+        Slopes keep their digits near the optimum, where differences of losses do not. Up to the
+        minimum along the step, the objective falls for sure. A small step may pass it by half.
+        """
+        change, decrement = self.change, self.decrement
+        allowed = np.where(decrement < 0.2 * deviance, 1.5, 1) * decrement
+        allowed += 30 * np.finfo(change.dtype).eps * np.sqrt(np.abs(decrement)) + 1e-300
+        lengths, new_eta = np.ones(len(change)), eta + change
+        new_residual, slope = self.family.residual(new_eta), _dots(residual, change)
+        rise = slope - _dots(new_residual, change)
+        for _ in range(50):
+            if not len(rows := np.flatnonzero(~(rise <= allowed))):
+                break
+            lengths[rows] *= np.clip(np.nan_to_num(0.9 * decrement[rows] / rise[rows]), 0.1, 0.9)
+            new_eta[rows] = eta[rows] + lengths[rows, None, None] * change[rows]
+            new_residual[rows] = self.family.residual(new_eta[rows])
+            rise[rows] = slope[rows] - _dots(new_residual[rows], change[rows])
+        return lengths, new_eta, new_residual
+
+    def run(
+        self, start: np.ndarray, eta: np.ndarray, lambdas: np.ndarray, goal: float, max_steps: int
+    ) -> Iterates:
+        """Steps from one point, until each row meets `goal` on the working set, or stops gaining."""
+        family, model, count = self.family, self.model, len(lambdas)
+        residual, deviance = family.residual(eta), 2 * float(family.loss(eta)[0])
+        correlation = self.slab.correlate(residual).repeat(count, 0)
+        eta, residual = (np.broadcast_to(x, (count, *x.shape[1:])) for x in (eta, residual))
+        coef, lam, scale = np.tile(start, (count, 1)), lambdas[:, None], np.ones((count, 1))
+        result = Iterates(coef.copy(), *np.empty((2, *eta.shape), eta.dtype), np.zeros(count))
+        rows, error = np.arange(count), np.full(count, np.inf)
+        inner_goal = np.full(count, goal / 2 if family.is_quadratic or max_steps == 1 else 1e-3)
+
+        for self.num_steps in range(1, max_steps + 1):
+            reduced = model.reduce(correlation)
+            penalised = coef[:, coef.shape[1] - reduced.shape[1] :]
+            steps, inner_gap = reduced, np.zeros(len(rows))
+            if self.inner:
+                deviances = np.full(len(rows), deviance)
+                task = Subproblem(penalised, reduced, scale, lam, deviances, inner_goal)
+                steps, inner_gap = self.inner.solve(task)
+            steps = model.complete(steps, correlation / scale)
+            self.change = self.slab.predict(steps)
+            dual = self.curvature.times(self.change)
+            dual *= scale[:, :, None].astype(dual.dtype)
+            self.decrement = _dots(dual, self.change)
+            np.subtract(residual, dual, out=dual)
+            lengths, eta, residual = self._search(eta, residual, deviance)
+            coef += lengths[:, None] * steps
+
+            # A cheap stand-in for the mismatch decides when it is worth computing.
+            miss = dual - residual
+            previous, error = error, _dots(miss * self._flatness, miss) / scale[:, 0]
+            if self.form.has_dual:
+                inner_goal = np.where(error < 100 * goal, goal / 2, np.sqrt(error) / 100 + goal)
+                error += np.where(lengths < 1, np.inf, inner_gap)
+                is_near = error <= goal
+            else:
+                dual, correlation = residual, self.slab.correlate(residual)
+                error = self._stationarity(coef, correlation, reduced.shape[1], lam)
+                inner_goal, is_near = np.maximum(error / 20, goal / 2), error <= goal
+            is_done = (error > previous * 0.7) & (self.num_steps > 2) | (
+                self.num_steps == max_steps
+            )
+            mismatch = np.zeros(len(rows))
+            if self.form.has_dual and (which := is_near | is_done).any():
+                part = slice(None) if which.all() else which
+                mismatch[part] = 2 * family.mismatch(eta[part], residual[part], dual[part])
+                is_near &= mismatch + inner_gap <= goal
+            if (is_done := is_done | is_near).any():
+                for whole, values in zip(result, (coef, eta, dual, mismatch), strict=True):
+                    whole[rows[is_done]] = values[is_done]
+                if is_done.all():
+                    break
+                kept = (
+                    rows,
+                    coef,
+                    lam,
+                    scale,
+                    error,
+                    inner_goal,
+                    lengths,
+                    correlation,
+                    eta,
+                    residual,
+                )
+                rows, coef, lam, scale, error, inner_goal, lengths, correlation, eta, residual = (
+                    values[~is_done] for values in kept
+                )
+
+            if self.form.has_dual:
+                correlation = self.slab.correlate(residual)
+            if self.num_steps == 1 and not family.is_quadratic:
+                sums = family.curvature(eta).diagonal.sum((1, 2)) / self.curvature.diagonal.sum()
+                scale = np.clip(np.nan_to_num(sums, nan=1), 0.2, 5).astype(float)[:, None]
+            scale = scale / np.maximum(lengths, 0.5)[:, None]
+        return result
+
+    def _stationarity(
+        self, coef: np.ndarray, correlation: np.ndarray, num_penalised: int, lam: np.ndarray
+    ) -> np.ndarray:
+        free = coef.shape[1] - num_penalised
+        error = np.abs(correlation[:, :free]).max(1, initial=0)
+        if not num_penalised:
+            return error
+        return np.maximum(error, self.form.gap(coef[:, free:], correlation[:, free:], 0, lam, 0))

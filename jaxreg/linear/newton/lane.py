@@ -1,0 +1,165 @@
+"""Normalising any model for the Newton solver, and the order in which that takes the λ."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxreg.linear.blocks import Block
+from jaxreg.linear.dense import DenseDesign, moments_of
+from jaxreg.linear.families import Cox, Huber, Multinomial, make_family, null_fit
+from jaxreg.linear.forms import Form, Separable, form_of
+from jaxreg.linear.forms.general import General
+from jaxreg.linear.forms.separable import Folded
+from jaxreg.linear.job import Job
+from jaxreg.linear.newton.problem import Design, Model, NewtonProblem
+from jaxreg.linear.newton.settling import Settled, settle
+from jaxreg.linear.scaling import Moments, grid_ends, largest_lambda, reciprocal
+from jaxreg.linear.stages import Lane, Stages
+from jaxreg.penalties.base import atoms
+
+# With fewer entries in X than this, float32 saves too little time.
+_SINGLE_FROM_ENTRIES = 2**17
+
+
+class NewtonLane(Lane):
+    def __init__(self, job: Job, design: Design) -> None:
+        (_, y, weights, offset), setting = job.data, job.setting
+        self.responses = setting.responses
+        centre, scale = np.zeros(self.responses), 1.0
+        if setting.kind.is_location:
+            mean, sd = moments_of(y, weights)
+            centre = mean * setting.intercept
+            scale = float(np.linalg.norm(np.hypot(sd, mean - centre)))
+            y = (y - centre) * reciprocal(scale)
+        unit = scale or 1.0
+        family = make_family(setting.family, np.ascontiguousarray(y.T), weights, job.delta, unit)
+        offset = np.zeros((self.responses, len(y))) if offset is None else offset.T.copy()
+        null = null_fit(family, offset, setting.intercept)
+        self.stiffness = float(null.stiffness)
+        self.has_intercept = setting.intercept and family.has_intercept
+        self.moments = Moments(
+            design.centre, design.scale, design.sd, centre + unit * null.intercepts, unit
+        )
+        self.form = form = form_of(
+            job.shrinkage, setting.shape, self.moments, setting.standardize, null.deviance
+        )
+        self.l2 = form.l2 if isinstance(form, Separable) else np.zeros(len(form.limits))
+
+        # A constant column stays at zero, unless a bound or a general penalty moves it.
+        is_movable = np.append(design.scale > 0, self.has_intercept and not family.is_quadratic)
+        is_movable = is_movable.repeat(self.responses) | ~form.is_free & (form.limits == 0)
+        if isinstance(design, DenseDesign):
+            design = design.unweighted()
+        family = family.cast(np.float64, 1 / null.deviance)
+        self.model = Model(design, family, offset + null.intercepts[:, None], is_movable)
+
+        self.origin = np.zeros(len(is_movable))
+        if bounds := form.bounds():
+            self.origin = np.clip(self.origin, *bounds)
+        self.null = settle(NewtonProblem(self.model, form, 0), self.origin)
+        correlation = self.null.at.correlation[0]
+        correlation = correlation * (np.abs(correlation) > 1e-13)
+        self.top = self._first = float(largest_lambda(form.pressure(correlation), form.limits))
+        if isinstance(form, General) and job.needs_top:
+            self.top, settled = map(float, form.saturation(correlation))
+            self._first = settled if self.top == np.inf else self.top
+        self._is_ridge = not form.limits.any() and self.l2.any()
+        self._last_refit = self.origin
+
+    def grid_ends(self, is_tall: bool) -> np.ndarray:
+        l2 = self.l2 / self.stiffness
+        return grid_ends(np.float64(self._first), l2, self._is_ridge, is_tall)
+
+    def stages(self, lambdas: np.ndarray, tol: float) -> Stages:
+        return _NewtonStages(self, lambdas, tol)
+
+    def refit(self, is_chosen: np.ndarray, row: int = 0) -> Block:
+        barrier = np.append(1e30 * ~is_chosen, np.zeros(self.responses))
+        form = Separable(barrier, 0 * barrier, *(self.form.bounds() or ()))
+        problem = NewtonProblem(self.model, form, 0)
+        settled = settle(problem, self._last_refit)
+        start = problem.point(0, settled.columns, settled.coef[0], settled.at.correlation[0]).coef
+        self._last_refit = self.origin if settled.has_escaped else start
+        return _block_of(problem, settled, np.array([row]), 1.0)
+
+    def tidy(self, block: Block) -> Block:
+        """Multinomial coefficients that only matter as differences are made to sum to zero."""
+        if not isinstance(self.model.family, Multinomial):
+            return block
+        count = self.responses
+        is_loose = self.form.is_free.reshape(-1, count).all(1)
+        loose = np.intersect1d(np.flatnonzero(is_loose), block.columns // count)
+        columns = np.union1d(block.columns, (loose[:, None] * count + np.arange(count)).ravel())
+        coef = np.zeros((len(block.rows), len(columns)))
+        coef[:, np.searchsorted(columns, block.columns)] = block.coef
+        places = np.searchsorted(columns, loose[:, None] * count + np.arange(count))
+        coef[:, places] -= coef[:, places].mean(2, keepdims=True)
+        return block._replace(columns=columns, coef=coef)
+
+
+def _block_of(problem: NewtonProblem, settled: Settled, rows: np.ndarray, lam: float) -> Block:
+    """One model for several λ down to `lam`. Its gap only grows as λ falls."""
+    gap, _ = problem.certify(np.array([lam]), settled.columns, settled.coef, settled.at)
+    gap = np.where(settled.has_escaped, np.inf, gap)
+    return Block(rows, settled.columns, settled.coef.repeat(len(rows), 0), gap.repeat(len(rows)))
+
+
+class _NewtonStages(Stages):
+    exact: NewtonProblem
+
+    def __init__(self, lane: NewtonLane, lambdas: np.ndarray, tol: float) -> None:
+        self.lane, null, form = lane, lane.null, lane.form
+        # A gap is quadratic in the coefficients' error, so a few fits go on to more digits.
+        self._aim = 0.6 * tol if len(lambdas) > 4 or not form.has_dual else max(tol * 1e-3, 1e-14)
+        exact = NewtonProblem(lane.model, form, min(self._aim, 0.6 * tol))
+        top = lane.top
+        if isinstance(form, General):
+            if any(atom.is_constraint for atom in atoms(form.penalty)):
+                lambdas = np.maximum(lambdas, 1e-100)
+            top = top if 0 < top < np.inf else lambdas.max()
+        start = exact.point(top, null.columns, null.coef[0], null.at.correlation[0])
+        start = start._replace(coef=np.where(form.is_unpenalised, start.coef, lane.origin))
+        super().__init__(exact, start, lambdas, tol, 0.8 * tol)
+
+    def _suits_float32(self, form: Form) -> bool:
+        lane, (n, p) = self.lane, self.lane.model.design.shape
+        return (
+            self._aim >= 5e-7
+            and n * p * lane.responses >= _SINGLE_FROM_ENTRIES
+            and form.has_dual
+            and not isinstance(lane.model.family, Cox | Huber)
+            and not form.is_unpenalised[: -lane.responses].any()
+            and lane.stiffness < 10
+            and lane.moments.suit_float32()
+        )
+
+    def _without_optimum(self, block: Block) -> Block:
+        """Mark the fits that separate the data with coefficients which no penalty holds back."""
+        form = self.lane.form
+        if isinstance(form, Folded) and not self.lane.model.family.is_location:
+            own, lam = form.restrict(block.columns), self.grid[block.rows, None]
+            slopes = lam * own.l1 * (block.coef != 0) - np.abs(own.relief(block.coef, lam))
+            deviance = self.exact.states(block.columns, block.coef)[:, -2]
+            has_escaped = (deviance < 1e-3) & (slopes <= 0).all(1)
+            return block._replace(gap=np.where(has_escaped, np.inf, block.gap))
+        return block
+
+    def _positive_rows(self) -> Iterator[Block]:
+        lane, exact = self.lane, self.exact
+        empty = self.empty_rows()
+        if lane.null.has_escaped:
+            empty = np.arange(len(self.positive))
+        elif np.any(exact.is_kept & ~lane.form.is_unpenalised):
+            empty = empty[:0]
+        if len(empty):
+            lam = max(self.grid[empty[-1]], lane.top)
+            yield from self.record(exact, [_block_of(exact, lane.null, empty, lam)], True)
+        if self._suits_float32(lane.form) and len(self.open_rows()):
+            yield from self.walk(NewtonProblem(lane.model, lane.form, self._aim, np.float32), False)
+        yield from map(self._without_optimum, self.walk(exact, True))
+
+    def solve(self) -> Iterator[Block]:
+        yield from self._positive_rows()
+        if self.grid[-1] == 0:
+            everything = np.ones(len(self.lane.origin) - self.lane.responses, bool)
+            yield self.lane.refit(everything, len(self.positive))

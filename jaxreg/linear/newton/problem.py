@@ -1,0 +1,218 @@
+"""A family, a penalty and a design, as a problem that `working_sets` can walk down."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxreg.linear.blocks import Evaluation, float64_noise, rows_at_once, spread
+from jaxreg.linear.cache import ColumnCache
+from jaxreg.linear.dense import DenseDesign
+from jaxreg.linear.factor import basis_among
+from jaxreg.linear.families import Family, Multinomial
+from jaxreg.linear.forms import Form, Separable
+from jaxreg.linear.newton.descent import Descent, Iterates
+from jaxreg.linear.newton.iterative import Accelerated, Splitting
+from jaxreg.linear.newton.pivots import Pivots, suits_pivots
+from jaxreg.linear.newton.quadratic import InnerSolver, Quadratic
+from jaxreg.linear.newton.slabs import DenseSlab, Slab, SparseSlab
+from jaxreg.linear.scaling import Factors
+from jaxreg.linear.screening import Forecast, Point, next_block
+from jaxreg.linear.sparse import SparseDesign
+from jaxreg.linear.working_sets import Attempt, Problem
+
+Design = DenseDesign | SparseDesign
+
+# What Hessians and a sparse design's dense working columns may take, beyond twice the size of X.
+_FIXED_BYTES = 2**28
+_MAX_STEPS = 10
+
+
+class Model(NamedTuple):
+    """The normalised loss: `family` of `offset` plus the columns of `design` and a constant."""
+
+    design: Design
+    family: Family
+    offset: np.ndarray
+    # Per variable, whether it may leave zero.
+    is_movable: np.ndarray
+
+
+class NewtonProblem(Problem):
+    def __init__(self, model: Model, form: Form, goal: float, dtype: type = np.float64) -> None:
+        """Steps aim at a gap of `goal`. In float32 they take half the time, and may fail."""
+        self.design, self.form, self._goal, self._dtype = model.design, form, goal, dtype
+        self.family, self._offset = model.family.cast(dtype), model.offset.astype(dtype)
+        self.is_rough = dtype is np.float32
+        self._responses, (n, p) = self.family.num_responses, self.design.shape
+        self._is_movable, self._is_screened = model.is_movable, model.is_movable & (form.limits > 0)
+        is_free = (form.is_free & model.is_movable).reshape(p + 1, -1)
+        self.is_kept = model.is_movable & ~self._is_screened & ~form.is_free
+        if n < (is_whole := is_free[:p].all(1)).sum() and n <= 2000:
+            basis = basis_among(np.flatnonzero(is_whole), self._gram_of, n - 1)
+            is_whole[basis] = False
+            is_free[:p][is_whole] = False
+        if isinstance(self.family, Multinomial):
+            # Adding one vector to every class changes nothing, so one class is held at zero.
+            is_free[:, 0] &= ~is_free.all(1)
+        self.free = np.flatnonzero(is_free)
+        self._cache = ColumnCache(self._columns, (n, p + 1), min(p + 1, 2 * n + 500), dtype)
+        is_dense = isinstance(self.design, DenseDesign)
+        self._single_X = self.design.in_float32() if self.is_rough and is_dense else None  # type: ignore[union-attr]
+        # How the predictors moved with log λ in the last block, and how long a block may be in it.
+        self._drift, self._span = 0 * self._offset, 0.7 if form.is_convex else 0.2
+        self._rho = 0.2
+
+    def _columns(self, index: np.ndarray) -> np.ndarray:
+        n, p = self.design.shape
+        columns = self.design.columns(index[index < p], self._dtype)
+        return np.vstack([columns, np.ones(n, self._dtype)]) if index[-1] == p else columns
+
+    def _gram_of(self, index: np.ndarray) -> np.ndarray:
+        weights = self.family.weights
+        columns = self.design.columns(index) * np.sqrt(weights / weights.sum())
+        return columns @ columns.T
+
+    def rows_at_once(self) -> int:
+        size = max(len(self._is_movable), 4 * self._offset.size, 4 * self.design.shape[0])
+        return rows_at_once(self.design.nbytes, size)
+
+    def _layout(self, variables: np.ndarray, form: Form) -> tuple[Slab, bool, int]:
+        """The slab, whether to form the Hessian, and how many equal blocks that has."""
+        count, n, size = self._responses, self.design.shape[0], len(variables)
+        columns, budget = np.unique(variables // count), 2 * self.design.nbytes + _FIXED_BYTES
+        entries, copies = n * len(columns), 1
+        fits_dense = isinstance(self.design, DenseDesign) or 8 * entries <= budget / 4
+        is_full = size == count * len(columns) and not len(self.free) and not suits_pivots(form)
+        if self.family.is_quadratic and is_full and fits_dense and size:
+            metric = form.metric(np.ones(size)).reshape(-1, count)
+            copies = count if np.allclose(metric, metric[:, :1]) else 1
+        cost = entries
+        if isinstance(self.design, SparseDesign):
+            starts = np.append(self.design.scaled.indptr, 0)
+            cost = 25 * np.maximum(starts[columns + 1] - starts[columns], 0).sum()
+        # Beyond this, the Hessian's factor costs more than FISTA's products with the columns.
+        side = size // copies
+        is_formed = side <= 1200 or (side**3 <= 4000 * count * cost and 32 * side**2 <= budget)
+        is_formed |= size == len(self.free)
+        if isinstance(self.design, SparseDesign) and not (
+            is_formed and fits_dense and entries <= 10 * cost + 2**16
+        ):
+            return SparseSlab(self.design, variables, count, self._dtype), is_formed, 1
+        return DenseSlab(self._cache, variables, count), is_formed, copies if is_formed else 1
+
+    def descend(
+        self,
+        variables: np.ndarray,
+        start: np.ndarray,
+        signs: np.ndarray,
+        lambdas: np.ndarray,
+        lead: float,
+        stalls: int,
+        goal: float,
+        max_steps: int,
+    ) -> tuple[Iterates, Descent]:
+        """Steps on `free` and then `variables`, with the Hessian of `lead` further on in log λ."""
+        everything, form = np.concatenate([self.free, variables]), self.form.restrict(variables)
+        slab, is_formed, copies = self._layout(everything, form)
+        eta = slab.predict(start[None]) + self._offset
+        curvature = self.family.curvature(eta[0] + lead * self._drift)
+        model = Quadratic(slab, curvature, len(self.free), is_formed, copies)
+        inner: InnerSolver | None = None
+        if len(variables) and is_formed and isinstance(form, Separable) and suits_pivots(form):
+            damping = 1e-6 if self.is_rough else 1e-13 * 100**stalls * (stalls > 0)
+            inner = Pivots(model, form, signs, lambdas, damping)
+        elif len(variables) and is_formed and form.is_convex:
+            inner = Splitting(model, form, self._rho)
+        elif len(variables):
+            inner = Accelerated(model, form)
+        descent = Descent(self.family, form, slab, curvature, model, inner)
+        iterates = descent.run(start, eta, lambdas, goal, max_steps)
+        if isinstance(inner, Splitting):
+            self._rho = inner.rho
+        return iterates, descent
+
+    def attempt(
+        self, start: Point, forecast: Forecast, lambdas: np.ndarray, stalls: int
+    ) -> Attempt | None:
+        form, span = self.form, np.log(lambdas[0] / lambdas)
+        has_ridge = np.any(getattr(form, "l2", 0)) and suits_pivots(form)
+        pending = lambdas[span <= (0 if stalls else min(self._span, 0.5 if has_ridge else 2))]
+        lead = forecast.lead._replace(coef=form.companions(forecast.lead.coef != 0))
+        marked = start._replace(coef=start.coef + 1e-300 * form.companions(start.coef != 0))
+        count, chosen, signs = next_block(
+            marked,
+            forecast._replace(lead=lead),
+            Factors(form.limits, np.zeros(1)),
+            self._is_screened,
+            pending,
+            4 * len(start.coef) + 1000,
+        )
+        sign_of = spread(signs, chosen, len(start.coef))
+        variables = np.flatnonzero(form.companions(sign_of != 0) & self._is_movable | self.is_kept)
+        columns, pending = np.concatenate([self.free, variables]), pending[:count]
+
+        distances = np.log(min(max(start.lam, pending[0]), 2 * pending[0]) / pending)
+        iterates, descent = self.descend(
+            variables,
+            start.coef[columns],
+            sign_of[variables],
+            pending,
+            float(distances[0] + distances[-1]) / 2,
+            stalls,
+            self._goal,
+            _MAX_STEPS,
+        )
+        if count > 1:
+            self._drift = (iterates.eta[-1] - iterates.eta[0]) / float(span[count - 1])
+            if form.is_convex:
+                growth = 1.3 if descent.num_steps <= 3 else 0.7 if descent.num_steps > 5 else 1
+                self._span = min(max(self._span * growth, 0.15), 2)
+        return Attempt(columns, iterates.coef, self.pack(iterates))
+
+    def pack(self, iterates: Iterates) -> np.ndarray:
+        dual = iterates.dual.reshape(len(iterates.dual), -1)
+        sizes = np.column_stack([2 * self.family.loss(iterates.eta), iterates.mismatch])
+        return np.concatenate([dual, sizes], axis=1, dtype=self._dtype)
+
+    def states(self, columns: np.ndarray, coef: np.ndarray) -> np.ndarray:
+        eta = self._layout(columns, self.form.restrict(columns))[0].predict(coef) + self._offset
+        return self.pack(Iterates(coef, eta, self.family.residual(eta), np.zeros(len(coef))))
+
+    def evaluate(self, states: np.ndarray) -> Evaluation:
+        """The `residual` has two columns: the deviance and the mismatch."""
+        count, (n, p) = self._responses, self.design.shape
+        duals = states[:, :-2].reshape(-1, n)
+        if isinstance(self.design, DenseDesign):
+            products = self.design.correlate(duals, self._single_X)
+        else:
+            products = self.design.correlate(duals)
+        correlation = np.empty((len(states), p + 1, count), products.dtype)
+        correlation[:, :p] = products.reshape(-1, count, p).swapaxes(1, 2)
+        correlation[:, p] = duals.sum(1).reshape(-1, count) * self._is_movable[p * count :]
+        return Evaluation(correlation.reshape(len(states), -1), states[:, -2:].astype(float))
+
+    def point(
+        self, lam: float, columns: np.ndarray, coef: np.ndarray, correlation: np.ndarray
+    ) -> Point:
+        return super().point(lam, columns, coef, self.form.pressure(correlation.astype(float)))
+
+    def certify(
+        self, lambdas: np.ndarray, columns: np.ndarray, coef: np.ndarray, at: Evaluation
+    ) -> tuple[np.ndarray, np.ndarray]:
+        lam, (deviance, mismatch) = lambdas[:, None], at.residual.T
+        is_violated = self.form.violations(at.correlation, lam) & self._is_movable
+        is_violated[columns] = False
+        violators = np.flatnonzero(is_violated)
+        relevant = np.concatenate([columns, violators])
+        coef = np.concatenate([coef, np.zeros((len(coef), len(violators)))], axis=1)
+        correlation = at.correlation[:, relevant].astype(float, copy=False)
+        noise, violators = 4 * float64_noise(coef), violators[self._is_screened[violators]]
+        allowance = 2 * np.sum(noise * np.abs(coef), axis=1)
+        if self.is_rough:
+            # Rounding errors point nowhere, so their effects add up in squares.
+            noise = 4e-7 * (np.abs(correlation) + self.design.shape[0] ** -0.5)
+            allowance = np.linalg.norm(noise * (np.abs(coef) + 0.1), axis=1) + 2e-8
+        if not len(relevant):
+            return mismatch, violators
+        gap = self.form.restrict(relevant).gap(coef, correlation, deviance, lam, noise)
+        return gap + np.maximum(mismatch, 0) + allowance, violators
