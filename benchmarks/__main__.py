@@ -40,7 +40,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)} (default: all)")
     parser.add_argument("--data", type=Path, help="a folder of real data; see docs/benchmarks.md")
-    parser.add_argument("--problems", nargs="+", help="only these path problems")
+    parser.add_argument("--problems", nargs="+", help="only these path problems; globs work")
     parser.add_argument("--solvers", nargs="+", help="only these peers on the paths")
     parser.add_argument("--adelie-python", default=sys.executable, help="a Python with adelie")
     parser.add_argument("--rscript", default="Rscript", help="an Rscript with glmnet")

@@ -1,4 +1,4 @@
-"""Lasso paths: jaxreg at its defaults against each peer at its best, under one referee."""
+"""Paths: jaxreg at its defaults against each peer at its best, under one referee."""
 
 import argparse
 import itertools
@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +19,17 @@ import numpy as np
 import jaxreg
 from benchmarks import problems
 from benchmarks.measure import duration, header, race, row
+from benchmarks.path_solvers import in_layout, jaxreg_penalty
+from benchmarks.path_worker import save
 
 Report = dict[str, Any]
 
 TIME_LIMIT = 45
 # Per peer: the exponent of the loosest tolerance worth trying, its dtypes, its thread counts.
 PEERS = {
-    "adelie": (7, ["float64", "float32"], sorted({1, os.cpu_count() or 1})),
+    "adelie": (6, ["float64", "float32"], sorted({1, os.cpu_count() or 1})),
     "scikit-learn": (2.5, ["float64", "float32"], [0]),
-    "glmnet": (8, ["float64"], [0]),
+    "glmnet": (7, ["float64"], [0]),
     "celer": (3, ["float64"], [0]),
     "skglm": (2, ["float64"], [0]),
 }
@@ -60,7 +63,9 @@ def _again(options: argparse.Namespace, report: Report) -> Report:
     return fresh | {"warm": min(report["warm"], fresh["warm"])}
 
 
-def _race_one(options: argparse.Namespace, folder: str) -> tuple[list[Report], list[Report]]:
+def _race_one(
+    options: argparse.Namespace, folder: str, has_folds: bool
+) -> tuple[list[Report], list[Report]]:
     ours = [
         _work(
             options,
@@ -78,8 +83,10 @@ def _race_one(options: argparse.Namespace, folder: str) -> tuple[list[Report], l
     peers = []
     for name in options.solvers or PEERS:
         loosest, dtypes, thread_counts = PEERS[name]
+        if name == "scikit-learn" and has_folds:
+            thread_counts = PEERS["adelie"][2]
         job = {"folder": folder, "solver": name, "order": "F"}
-        tolerances = (10 ** -np.arange(loosest, loosest + 6, 0.5)).tolist()
+        tolerances = (10 ** -np.arange(loosest, loosest + 7, 0.5)).tolist()
         reports = [
             _work(options, **job, dtype=dtype, threads=threads, tolerances=tolerances)
             for dtype, threads in itertools.product(dtypes, thread_counts)
@@ -91,7 +98,8 @@ def _race_one(options: argparse.Namespace, folder: str) -> tuple[list[Report], l
 
 def _problems(options: argparse.Namespace) -> list[tuple[str, Any]]:
     available = problems.available(options.data)
-    return [(name, available[name]) for name in options.problems or available]
+    patterns = options.problems or ["*"]
+    return [item for item in available.items() if any(fnmatch(item[0], p) for p in patterns)]
 
 
 def run(options: argparse.Namespace) -> None:
@@ -99,17 +107,17 @@ def run(options: argparse.Namespace) -> None:
     header("problem", "solver", "setting", "warm", "first call", "process", "memory", "excess")
     summary = []
     for name, load in _problems(options):
-        X, y = load()
-        lambdas = problems.grid(X, y)
-        reference = jaxreg.path(X, y, jaxreg.l1(), lambdas=lambdas, tol=1e-10)
-        best = problems.objectives(X, y, lambdas, reference.coef, reference.intercept)
-        arrays = {"y": y, "lambdas": lambdas, "best": best}
+        problem = load()
+        X, arguments = problem.X, (problem.y, jaxreg_penalty(problem))
+        reference = jaxreg.path(X, *arguments, family=problem.family, tol=1e-9)
+        lambdas = reference.lambdas
+        best = problems.objectives(problem, lambdas, reference.coef, reference.intercept)
         with tempfile.TemporaryDirectory() as folder:
-            for part, array in arrays.items():
+            for part, array in {"lambdas": lambdas, "best": best}.items():
                 np.save(Path(folder) / part, array)
             for dtype, order in itertools.product(("float64", "float32"), "CF"):
-                np.save(Path(folder) / f"X_{dtype}_{order}", np.asarray(X, dtype, order))
-            ours, peers = _race_one(options, folder)
+                save(in_layout(problem, dtype, order), Path(folder), f"{dtype}_{order}")
+            ours, peers = _race_one(options, folder, problem.folds is not None)
         # The reference comes from jaxreg, so the peers get their say in the best known value.
         best = np.min([best, *(report["objectives"] for report in ours + peers)], axis=0)
         label = f"{name}, {X.shape[0]:,} × {X.shape[1]:,}"
@@ -157,4 +165,5 @@ def run_interfaces(options: argparse.Namespace) -> None:
         "problem", "`fit`", "`jit(fit)`", "`path`, JAX float32", "elastic-net path", "ridge path"
     )
     for name, load in _problems(options):
-        row(name, *_time_interfaces(*load()))
+        if "-" not in name:
+            row(name, *_time_interfaces((problem := load()).X, problem.y))

@@ -137,6 +137,8 @@ class Model:
             coef = _with_value(snapped, coef)
         if not self.has_intercept:
             return coef, jnp.zeros_like(matrix[:, -1]), gap
+        # Or XLA would fuse the product above into the sums below, and skip its rounding there.
+        coef = _with_value(jax.lax.optimization_barrier(jax.lax.stop_gradient(coef)), coef)
         levels = self._y_shift + self.moments.y_scale * matrix[:, -1]
         coef, intercept, distance = jax.vmap(self._intercepts, -1, -1)(
             coef, levels, self._y_origins

@@ -112,14 +112,15 @@ class Rounds:
             new_residual = family.residual(eta)
             if not form.has_dual and not family.is_quadratic:
                 after = model.correlate(new_residual)
-            gap = form.gap(coef, after, 2 * family.loss(eta), lam, noise)
+            deviance = 2 * family.loss(eta)
+            gap = form.gap(coef, after, deviance, lam, noise)
             if form.has_dual:
                 if not family.is_quadratic:
                     gap += 2 * jnp.maximum(family.mismatch(eta, new_residual, residual - bend), 0)
                 # An error in the correlations counts in proportion to the distance from the
                 # optimum, which the last correction bounds.
                 gap += 2 * jnp.sum(noise * jnp.abs(delta) + eps * jnp.abs(after * coef), axis=1)
-                sizes = (jnp.abs(coef).sum(1) + 2 * (gap > 0)) * jnp.sqrt(model.stiffness)
+                sizes = (jnp.abs(coef).sum(1) + 2 * (deviance > 0)) * jnp.sqrt(model.stiffness)
                 # A ridge's gap can be as tight as the excess itself, so it gets a margin too.
                 gap = after_rounding(1.1 * gap, 2 * eps * sizes)
 
