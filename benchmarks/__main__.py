@@ -10,11 +10,12 @@ from pathlib import Path
 
 import jax
 
-from benchmarks import fista, paths, sweeps, training
+from benchmarks import agreement, fista, paths, sweeps, training
 
 SECTIONS = {
     "paths": paths.run,
     "interfaces": paths.run_interfaces,
+    "agreement": agreement.run,
     "fista": fista.run,
     "sweeps": sweeps.run,
     "step": training.run_step,

@@ -1,6 +1,7 @@
 """Paths: jaxreg at its defaults against each peer at its best, under one referee."""
 
 import argparse
+import contextlib
 import itertools
 import json
 import os
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -35,7 +37,18 @@ PEERS = {
 }
 
 
-def _work(options: argparse.Namespace, **job: Any) -> Report:
+@contextlib.contextmanager
+def staged(problem: problems.Problem, lambdas: np.ndarray, best: np.ndarray) -> Iterator[str]:
+    """A folder with all that a worker needs."""
+    with tempfile.TemporaryDirectory() as folder:
+        for part, array in {"lambdas": lambdas, "best": best}.items():
+            np.save(Path(folder) / part, array)
+        for dtype, order in itertools.product(("float64", "float32"), "CF"):
+            save(in_layout(problem, dtype, order), Path(folder), f"{dtype}_{order}")
+        yield folder
+
+
+def work(options: argparse.Namespace, **job: Any) -> Report:
     """A worker's report, which is empty if it is not installed, too slow or not accurate."""
     python = options.adelie_python if job["solver"] == "adelie" else sys.executable
     job |= {"rscript": options.rscript, "started": time.time()}
@@ -59,7 +72,7 @@ def _work(options: argparse.Namespace, **job: Any) -> Report:
 def _again(options: argparse.Namespace, report: Report) -> Report:
     """The same setting in a fresh process, which gives a true first call."""
     job = {key: report[key] for key in ("folder", "solver", "dtype", "order", "threads")}
-    fresh = _work(options, **job, tolerances=[report["tol"]]) or report
+    fresh = work(options, **job, tolerances=[report["tol"]]) or report
     return fresh | {"warm": min(report["warm"], fresh["warm"])}
 
 
@@ -67,7 +80,7 @@ def _race_one(
     options: argparse.Namespace, folder: str, has_folds: bool
 ) -> tuple[list[Report], list[Report]]:
     ours = [
-        _work(
+        work(
             options,
             folder=folder,
             solver="jaxreg",
@@ -88,7 +101,7 @@ def _race_one(
         job = {"folder": folder, "solver": name, "order": "F"}
         tolerances = (10 ** -np.arange(loosest, loosest + 7, 0.5)).tolist()
         reports = [
-            _work(options, **job, dtype=dtype, threads=threads, tolerances=tolerances)
+            work(options, **job, dtype=dtype, threads=threads, tolerances=tolerances)
             for dtype, threads in itertools.product(dtypes, thread_counts)
         ]
         if any(reports):
@@ -112,11 +125,7 @@ def run(options: argparse.Namespace) -> None:
         reference = jaxreg.path(X, *arguments, family=problem.family, tol=1e-9)
         lambdas = reference.lambdas
         best = problems.objectives(problem, lambdas, reference.coef, reference.intercept)
-        with tempfile.TemporaryDirectory() as folder:
-            for part, array in {"lambdas": lambdas, "best": best}.items():
-                np.save(Path(folder) / part, array)
-            for dtype, order in itertools.product(("float64", "float32"), "CF"):
-                save(in_layout(problem, dtype, order), Path(folder), f"{dtype}_{order}")
+        with staged(problem, lambdas, best) as folder:
             ours, peers = _race_one(options, folder, problem.folds is not None)
         # The reference comes from jaxreg, so the peers get their say in the best known value.
         best = np.min([best, *(report["objectives"] for report in ours + peers)], axis=0)

@@ -129,15 +129,6 @@ class Tableau:
         self._pivot(j, self._column(j), velocity)
         self.state[j] = -amount
 
-    def follow_each(self, changes: np.ndarray) -> list[np.ndarray]:
-        """The optimum after each row of `changes`. If the tableau is spent, the list ends early."""
-        found: list[np.ndarray] = []
-        for change in changes:
-            found += self.follow(change, [1.0])
-            if self.is_spent:
-                break
-        return found
-
     def follow(self, change: np.ndarray, stops: list[float]) -> list[np.ndarray]:
         """Add `change` to the linear term, and return the optimum at these fractions of the way.
 

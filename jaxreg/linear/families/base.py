@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxreg.linear.scaling import Array
 
-# No optimum is further than this from a finite linear predictor: `exp` ends before.
-_FURTHEST_PREDICTOR = 1e3
+# How far from the optimum a linear predictor is taken to be, at most, once the gap is small.
+_FURTHEST_PREDICTOR = 30
 
 
 def total(values: Array) -> Array:

@@ -10,6 +10,7 @@ from jaxreg.linear.dense import DenseDesign
 from jaxreg.linear.factor import basis_among
 from jaxreg.linear.families import Family, Multinomial
 from jaxreg.linear.forms import Form, Separable
+from jaxreg.linear.forms.base import clip
 from jaxreg.linear.newton.descent import Descent, Iterates
 from jaxreg.linear.newton.iterative import Accelerated, Splitting
 from jaxreg.linear.newton.pivots import Pivots, suits_pivots
@@ -25,6 +26,11 @@ Design = DenseDesign | SparseDesign
 # What Hessians and a sparse design's dense working columns may take, beyond twice the size of X.
 _FIXED_BYTES = 2**28
 _MAX_STEPS = 10
+
+
+def _is_worth_forming(side: int, cost: int, budget: int) -> bool:
+    """Whether a Hessian's factor costs less than FISTA, at `cost` for a product with the columns."""
+    return side <= 1200 or (side**3 <= 4000 * cost and 32 * side**2 <= budget)
 
 
 class Model(NamedTuple):
@@ -60,7 +66,7 @@ class NewtonProblem(Problem):
         self._single_X = self.design.in_float32() if self.is_rough and is_dense else None  # type: ignore[union-attr]
         # How the predictors moved with log λ in the last block, and how long a block may be in it.
         self._drift, self._span = 0 * self._offset, 0.7 if form.is_convex else 0.2
-        self._rho = 0.2
+        self._rho, self._typical = 0.2, n**-0.5
 
     def _columns(self, index: np.ndarray) -> np.ndarray:
         n, p = self.design.shape
@@ -90,9 +96,7 @@ class NewtonProblem(Problem):
         if isinstance(self.design, SparseDesign):
             starts = np.append(self.design.scaled.indptr, 0)
             cost = 25 * np.maximum(starts[columns + 1] - starts[columns], 0).sum()
-        # Beyond this, the Hessian's factor costs more than FISTA's products with the columns.
-        side = size // copies
-        is_formed = side <= 1200 or (side**3 <= 4000 * count * cost and 32 * side**2 <= budget)
+        is_formed = _is_worth_forming(size // copies, count * cost, budget)
         is_formed |= size == len(self.free)
         if isinstance(self.design, SparseDesign) and not (
             is_formed and fits_dense and entries <= 10 * cost + 2**16
@@ -208,11 +212,15 @@ class NewtonProblem(Problem):
         correlation = at.correlation[:, relevant].astype(float, copy=False)
         noise, violators = 4 * float64_noise(coef), violators[self._is_screened[violators]]
         allowance = 2 * np.sum(noise * np.abs(coef), axis=1)
-        if self.is_rough:
-            # Rounding errors point nowhere, so their effects add up in squares.
-            noise = 4e-7 * (np.abs(correlation) + self.design.shape[0] ** -0.5)
-            allowance = np.linalg.norm(noise * (np.abs(coef) + 0.1), axis=1) + 2e-8
         if not len(relevant):
             return mismatch, violators
-        gap = self.form.restrict(relevant).gap(coef, correlation, deviance, lam, noise)
+        form = self.form.restrict(relevant)
+        if self.is_rough:
+            # What is within rounding of the optimality conditions counts as meeting them. Those
+            # errors point nowhere, so their cost adds up in squares.
+            step, limit = 1e-6 * form.safe_step(), 4e-6 * (abs(correlation) + self._typical)
+            error = clip(form.correction(coef, step * correlation, step, lam) / step, -limit, limit)
+            correlation, noise = correlation - error, noise + 1e-3 * limit
+            allowance = np.linalg.norm(error * (np.abs(coef) + 0.05), axis=1) + 2e-8
+        gap = form.gap(coef, correlation, deviance, lam, noise)
         return gap + np.maximum(mismatch, 0) + allowance, violators
