@@ -64,7 +64,6 @@ def load_adelie(threads: int) -> Solver:
             lmda_path=(lambdas / classes).astype(X.dtype),
             tol=tol,
             irls_tol=min(10 * tol, 1e-4),
-            intercept=problem.family != "cox",
             early_exit=False,
             n_threads=threads,
             progress_bar=False,

@@ -1,5 +1,6 @@
 """The two halves of an estimator: what it predicts, and how it gets its λ."""
 
+import dataclasses
 from typing import Any, Self
 
 import numpy as np
@@ -44,7 +45,9 @@ class LinearEstimator(BaseEstimator):
             "tol": self.tol,
         }
         penalty = l1(0.01) if self.penalty is None else check_penalty(self.penalty)
-        self.model_ = model = self._solve(X, y, penalty, options)
+        names = tuple(getattr(self, "feature_names_in_", ())) or None
+        model = self._solve(X, y, penalty, options)
+        self.model_ = dataclasses.replace(model, feature_names=names)
         self.coef_, self.intercept_ = model.coef.T, model.intercept
         if model.classes is not None:
             self.classes_ = model.classes

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from jaxreg.linear.factor import thin_product
 from jaxreg.linear.inputs import check_finite
 from jaxreg.linear.scaling import reciprocal
 
@@ -107,6 +108,17 @@ class DenseDesign:
         block *= (factor if self._is_weighted else factor * self.root_weights[0]).astype(dtype)
         return block
 
+    def transposed(self, out: np.ndarray) -> None:
+        """Write all columns of an unweighted A to the rows of `out`, in tiles that fit in cache."""
+        step, factor = (
+            max(2**16 // self.shape[1], 64),
+            self._inverse_scale.astype(out.dtype)[:, None],
+        )
+        for start in range(0, len(self.X), step):
+            part = out[:, start : start + step]
+            part[:] = (self.X[start : start + step] - self.centre).T
+            part *= factor
+
     def chunks(self) -> Iterator[tuple[slice, np.ndarray]]:
         """All columns of A, a few at a time."""
         return ((part, self.columns(part)) for part in self._slices(self.shape[1]))
@@ -128,7 +140,7 @@ class DenseDesign:
         """
         weighted = residuals * self.root_weights.astype(residuals.dtype, copy=False)
         if rough is not None:
-            result = weighted.astype(np.float32, copy=False) @ rough
+            result = thin_product(weighted.astype(np.float32, copy=False), rough)
         else:
             result = np.empty((len(residuals), self.shape[1]))
             for part, tile in self._tiles():

@@ -35,7 +35,6 @@ def solve_path(
     """
     if not job.on_host:
         return traced.solve_path(job, lambdas, num_lambdas, tol, with_refits)
-    job = job._replace(needs_top=job.needs_top and lambdas is None)
     count, lanes = num_lambdas if lambdas is None else len(lambdas), lanes or host.Lanes(job)
     make_lane = functools.partial(lanes.make, job, count, fold)
     return host.solve_path(job, make_lane, lambdas, count, tol, with_refits)

@@ -1,9 +1,22 @@
-"""Factorisations of Gram matrices."""
+"""Dense linear algebra: thin products, and factorisations of Gram matrices."""
 
 from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg import lapack
+
+
+def thin_product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """rows @ matrix for a few rows, arranged as OpenBLAS's float32 kernels like it."""
+    count = len(rows)
+    if matrix.dtype != np.float32 or matrix.size < 2**17 or count == 1:
+        return rows @ matrix
+    # 16 rows take less time than 13.
+    if padding := -count % (8 if count > 4 else 4):
+        rows = np.concatenate([rows, np.zeros((padding, rows.shape[1]), rows.dtype)])
+    if matrix.flags.f_contiguous and matrix.size < 2**22:
+        return np.ascontiguousarray((matrix.T @ rows.T).T[:count])
+    return (rows @ matrix)[:count]
 
 
 def submatrix(matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

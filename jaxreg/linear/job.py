@@ -59,8 +59,6 @@ class Job(NamedTuple):
     lam: Any
     shrinkage: Shrinkage
     delta: Any
-    # Whether `lambda_max` or the default grid is asked for.
-    needs_top: bool
     on_host: bool
     # Results follow `X`: its kind of array, and its dtype if that is float32 or float64.
     is_jax: bool
@@ -152,6 +150,4 @@ def read_job(
         data = Data(X, y, weights / abs(weights).sum(), offset)
     if on_host:
         data = Data(*(np.asarray(part) if isinstance(part, jax.Array) else part for part in data))
-    return Job(
-        data, setting, lam, shrinkage, delta, is_path, on_host, is_jax, dtype, names, classes
-    )
+    return Job(data, setting, lam, shrinkage, delta, on_host, is_jax, dtype, names, classes)

@@ -22,13 +22,13 @@ def _solve_tangents(linear: Callable[[Any], Any], given: Any) -> Any:
     so it is regular where the Hessian of the whole loss is not.
     """
     of_step, of_prox, of_size = given
-    zeros = jax.tree.map(jnp.zeros_like, of_step)
+    zeros, _, zero = jax.tree.map(jnp.zeros_like, given)
 
     def through_step(dw: PyTree) -> PyTree:
-        return _add(zeros, linear((dw, zeros, 0 * of_size))[0], -1)
+        return _add(zeros, linear((dw, zeros, zero))[0], -1)
 
     def through_prox(dz: PyTree) -> PyTree:
-        return _add(zeros, linear((zeros, dz, 0 * of_size))[1], -1)
+        return _add(zeros, linear((zeros, dz, zero))[1], -1)
 
     def system(u: PyTree) -> PyTree:
         moved = through_prox(u)

@@ -21,7 +21,9 @@ def data(name, n=80, p=12, seed=0):
         "binomial": (signal + rng.logistic(size=n) > 0.3).astype(int),
         "multinomial": (np.outer(signal, [1, 0, -1]) + rng.gumbel(size=(n, 3))).argmax(1),
         "poisson": rng.poisson(np.exp(0.7 * signal)),
-        "cox": np.column_stack([np.ceil(8 * rng.exponential(np.exp(-signal))), rng.random(n) < 0.7]),
+        "cox": np.column_stack(
+            [np.ceil(8 * rng.exponential(np.exp(-signal))), rng.random(n) < 0.7]
+        ),
         "huber": signal + rng.standard_t(2, n) / 3,
         "several": np.column_stack([signal, 3 * X[:, 1] + signal, rng.normal(size=n) + 5]),
     }[name]
@@ -85,7 +87,10 @@ def polished(X, y, family, penalty, coef, intercept, weights=None, offset=0.0, s
     with jax.enable_x64():
         prox = jax.jit(lambda penalty, coef: penalty.prox(coef, step))
         for k in range(steps):
-            new = ahead - step * design.T @ loss_and_slope(family, y, design @ ahead + offset, weights)[1]
+            new = (
+                ahead
+                - step * design.T @ loss_and_slope(family, y, design @ ahead + offset, weights)[1]
+            )
             new[:-1] = prox(penalty, new[:-1])
             point, ahead = new, new + k / (k + 3) * (new - point)
     return objective(X - centre, y, family, penalty, point[:-1], point[-1], weights, offset)
@@ -95,7 +100,11 @@ def check_optimal(X, y, family, penalty, fit, weights=None, offset=0.0, tol=1e-6
     """The fit says that it converged, and no more can be gained than its gap allows."""
     assert fit.converged
     assert 0 <= fit.gap <= tol
-    arguments = X, y, family, penalty, fit.coef, fit.intercept, weights, offset
+    with jax.enable_x64():
+        # This moves nothing but a float32 bound that lies just outside its float64 twin.
+        coef = penalty.prox(jnp.asarray(fit.coef, float), 1e-30)
+    np.testing.assert_allclose(coef, fit.coef, atol=1e-7)
+    arguments = X, y, family, penalty, coef, fit.intercept, weights, offset
     gain = objective(*arguments) - polished(*arguments)
     allowed = float(fit.gap) if fit.measure == "duality gap" else tol
     assert gain <= (allowed + 1e-13) * null_loss(family, y, fit.coef.shape, weights, offset)

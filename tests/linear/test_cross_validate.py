@@ -42,25 +42,27 @@ def test_deviance_with_weights_offsets_and_standardising(name, shape, rng):
     X, y, options = data(name, *shape)
     X = X * np.geomspace(0.01, 100, shape[1])
     # These columns are constant, or nearly, without the first row.
-    X[1:, 0], X[0, 1] = 3.3, 1e3
+    X[1:, 0], X[0, 1] = 3.3, 3.0
+    X[1:, 1] *= 3
     weights, family = rng.uniform(0.2, 3, len(X)), options["family"]
     offset = rng.normal(size=(len(X), 3) if name in ("multinomial", "several") else len(X)) / 5
     options |= {"standardize": True, "tol": 1e-9, "offset": offset, "penalty": jr.elastic_net()}
     result = jr.cross_validate(X, y, folds=3, num_lambdas=8, sample_weight=weights, **options)
 
     def total(link, rows):
-        return 2 * loss_and_slope(family, y[rows], link[rows], weights[rows])[0] * weights[rows].sum()
+        return (
+            2 * loss_and_slope(family, y[rows], link[rows], weights[rows])[0] * weights[rows].sum()
+        )
 
     def error(link, test):
-        whole = total(link, test | True) - total(link, ~test) if name == "cox" else total(link, test)
+        whole = (
+            total(link, test | True) - total(link, ~test) if name == "cox" else total(link, test)
+        )
         return whole / weights[test].sum()
 
-    # Beyond the first λ, the wild row's error is too sensitive to compare.
     mean, standard_error = by_hand(X, y, result, error, weights, **options)
-    is_tame = mean < 1e3
-    assert is_tame.any()
-    np.testing.assert_allclose(result.mean_error[is_tame], mean[is_tame], rtol=5e-3)
-    np.testing.assert_allclose(result.standard_error[is_tame], standard_error[is_tame], rtol=0.02)
+    np.testing.assert_allclose(result.mean_error, mean, rtol=5e-3)
+    np.testing.assert_allclose(result.standard_error, standard_error, rtol=0.02)
 
 
 def test_the_choices_are_glmnets_and_agree_with_scikit_learn(rng):
@@ -82,13 +84,26 @@ def test_the_choices_are_glmnets_and_agree_with_scikit_learn(rng):
 
 @pytest.mark.parametrize(
     ("name", "metric"),
-    [("binomial", "error_rate"), ("multinomial", "error_rate"), ("binomial", "auc"), ("poisson", "absolute_error")],
+    [
+        ("binomial", "error_rate"),
+        ("multinomial", "error_rate"),
+        ("binomial", "auc"),
+        ("poisson", "absolute_error"),
+    ],
 )
 def test_other_metrics(name, metric, rng):
     X, y, options = data(name, 120)
     weights = rng.uniform(0.5, 2, 120)
     result = jr.cross_validate(
-        X, y, jr.l1(), folds=4, metric=metric, num_lambdas=10, sample_weight=weights, tol=1e-10, **options
+        X,
+        y,
+        jr.l1(),
+        folds=4,
+        metric=metric,
+        num_lambdas=10,
+        sample_weight=weights,
+        tol=1e-10,
+        **options,
     )
 
     def error(link, test):
@@ -112,7 +127,9 @@ def test_concordance_counts_every_pair(rng):
             scores += weights[i] * weights[j] * (1 + np.sign(risks[i] - risks[j])) / 2
     assert concordance(risks, times, events, weights) == pytest.approx(scores / total)
     X, y, options = data("cox")
-    result = jr.cross_validate(X, y, jr.l1(), metric="concordance", folds=4, num_lambdas=9, **options)
+    result = jr.cross_validate(
+        X, y, jr.l1(), metric="concordance", folds=4, num_lambdas=9, **options
+    )
     assert result.mean_error.min() < 0.35
 
 
@@ -131,13 +148,17 @@ def test_rows_without_weight_are_as_if_deleted(rng):
     X, y, _ = data("gaussian")
     is_kept = rng.random(80) < 0.7
     weighted = jr.cross_validate(X, y, jr.l1(), sample_weight=is_kept)
-    np.testing.assert_allclose(weighted.mean_error, jr.cross_validate(X[is_kept], y[is_kept], jr.l1()).mean_error)
+    np.testing.assert_allclose(
+        weighted.mean_error, jr.cross_validate(X[is_kept], y[is_kept], jr.l1()).mean_error
+    )
 
 
 def test_grids_over_l1_ratio_and_relax():
     X, y, _ = data("gaussian", 60, 30)
     options = {"folds": 3, "num_lambdas": 15}
-    result = jr.cross_validate(X, y, jr.elastic_net(), l1_ratio=[0, 0.5, 1], relax=[0, 1], **options)
+    result = jr.cross_validate(
+        X, y, jr.elastic_net(), l1_ratio=[0, 0.5, 1], relax=[0, 1], **options
+    )
     singles = [
         jr.cross_validate(X, y, jr.elastic_net(1, row["l1_ratio"]), relax=row["relax"], **options)
         for row in result.settings
@@ -158,7 +179,9 @@ def test_other_kinds_of_x_and_leave_one_out(hold):
     X, y, _ = data("gaussian", 25, 6)
     options = {"folds": [f"row {i}" for i in range(25)], "num_lambdas": 5}
     result = jr.cross_validate(hold(X), y, jr.l1(), **options)
-    expected, _ = by_hand(X, y, result, lambda link, test: np.mean((link - y)[test] ** 2), np.ones(25))
+    expected, _ = by_hand(
+        X, y, result, lambda link, test: np.mean((link - y)[test] ** 2), np.ones(25)
+    )
     np.testing.assert_allclose(result.mean_error, expected, rtol=1e-3)
 
 
@@ -183,12 +206,12 @@ def test_progress_and_warnings(capsys):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"folds": 9}, "at most the 8 rows"),
+        ({"folds": 9}, "n_samples=8"),
         ({"folds": 1}, "at least 2"),
         ({"folds": 2.5}, "must be an integer"),
         ({"folds": [0] * 8}, "two different"),
         ({"folds": [0, 1] * 3 + [0, np.nan]}, "every row an id"),
-        ({"folds": [0, 1] * 4}, "holds every row of the class 'b'"),
+        ({"folds": [0, 1] * 4}, "holds every row of the class 'a'"),
         ({"folds": 8, "metric": "auc"}, "fewer `folds`"),
         ({"metric": "mse"}, "deviance, error_rate, auc"),
         ({"seed": 0.5}, "`seed`"),

@@ -84,7 +84,9 @@ def test_fit_against_finite_differences_with_more_columns_than_rows(name, x64, r
     # The differences come from the host engine, which shares no solver with the traced one.
     expected = [(outcome(1e-4 * t) - outcome(-1e-4 * t)) / 2e-4 for t in np.eye(6)]
     assert abs(expected[2]) > 0.01
-    np.testing.assert_allclose(jax.jit(jax.grad(outcome))(np.zeros(6)), expected, rtol=3e-3, atol=3e-3)
+    np.testing.assert_allclose(
+        jax.jit(jax.grad(outcome))(np.zeros(6)), expected, rtol=3e-3, atol=3e-3
+    )
 
 
 def test_path_relaxing_and_lambda_max(x64):

@@ -44,7 +44,9 @@ def test_loss_derivatives_and_conjugate(name, rng):
     # At the residual of another point, the Fenchel–Young gap is the Bregman divergence.
     dual = family.residual(other)
     bregman = family.loss(eta) - family.loss(other) + np.sum(dual * (eta - other))
-    np.testing.assert_allclose(family.mismatch(eta, family.residual(eta), dual), bregman, atol=1e-10)
+    np.testing.assert_allclose(
+        family.mismatch(eta, family.residual(eta), dual), bregman, atol=1e-10
+    )
 
 
 @EVERY
@@ -79,7 +81,10 @@ def test_the_traced_engine_is_optimal_in_float32(name, rng):
 def test_the_gap_bounds_the_excess_at_any_tolerance(name, tol):
     X, y, options = data(name, 40, 30)
     best = jr.path(X, y, jr.l1(), num_lambdas=30, tol=1e-11, **options)
-    fits, family = jr.path(X, y, jr.l1(), lambdas=best.lambdas, tol=tol, **options), options["family"]
+    fits, family = (
+        jr.path(X, y, jr.l1(), lambdas=best.lambdas, tol=tol, **options),
+        options["family"],
+    )
     unit = null_loss(family, y, best.coef.shape[1:])
     for lam, *pair in zip(best.lambdas, fits, best, strict=True):
         values = [objective(X, y, family, jr.l1(lam), fit.coef, fit.intercept) for fit in pair]
@@ -116,7 +121,9 @@ def test_agreement_with_scikit_learn():
     np.testing.assert_allclose(jr.fit(X, y, jr.l2(0.1), **options).coef, peer.coef_, atol=1e-4)
     X, y, _ = data("several")
     fit = jr.fit(X, y, jr.group_lasso(0.2, group_axis=0, weights=1))
-    np.testing.assert_allclose(fit.coef, MultiTaskLasso(0.2, tol=1e-12).fit(X, y).coef_.T, atol=1e-5)
+    np.testing.assert_allclose(
+        fit.coef, MultiTaskLasso(0.2, tol=1e-12).fit(X, y).coef_.T, atol=1e-5
+    )
 
 
 def test_cox_reproduces_the_published_breslow_estimate():
@@ -129,15 +136,29 @@ def test_cox_reproduces_the_published_breslow_estimate():
     assert fit.coef[0] == pytest.approx(1.509, abs=5e-4) and fit.intercept == 0
 
 
+def test_cox_with_a_risk_beyond_the_range_of_exp(engine):
+    X, y, options = data("cox")
+    X[0, 0], y[0] = 2**13, (0.5, 1)
+    fit = call(engine, jr.fit, X, y, jr.l1(0.01), **options)
+    # That row's event is then certain, and it is in no other risk set.
+    rest = jr.fit(X[1:], y[1:], jr.l1(0.01 * 80 / 79), **options)
+    assert fit.coef[0] > 0.1
+    np.testing.assert_allclose(fit.coef, rest.coef, atol=1e-4 if engine == "host" else 0.05)
+
+
 def test_huber_ignores_how_far_an_outlier_lies():
     X, y, _ = data("gaussian")
-    fits = [jr.fit(X, y + far * (np.arange(80) < 4), jr.l1(0.01), family="huber") for far in (50, 1e4)]
+    fits = [
+        jr.fit(X, y + far * (np.arange(80) < 4), jr.l1(0.01), family="huber") for far in (50, 1e4)
+    ]
     np.testing.assert_allclose(fits[0].coef, fits[1].coef, atol=2e-3)
     spoilt = y + 50 * (np.arange(80) < 4)
     spread = np.median(np.abs(spoilt - np.median(spoilt))) / 0.6745
     assert fits[0].delta == pytest.approx(1.345 * spread)
     np.testing.assert_allclose(
-        jr.fit(X, y, jr.l1(0.01), family="huber", delta=1e3).coef, jr.fit(X, y, jr.l1(0.01)).coef, atol=1e-6
+        jr.fit(X, y, jr.l1(0.01), family="huber", delta=1e3).coef,
+        jr.fit(X, y, jr.l1(0.01)).coef,
+        atol=1e-6,
     )
 
 
@@ -214,7 +235,9 @@ def test_no_finite_optimum(name):
 
 
 def test_no_finite_optimum_when_traced_wide_or_non_convex():
-    fit = call("device", jr.fit, *map(np.array, SEPARABLE["binomial"]), jr.l1(0.0), family="binomial")
+    fit = call(
+        "device", jr.fit, *map(np.array, SEPARABLE["binomial"]), jr.l1(0.0), family="binomial"
+    )
     assert not fit.converged and np.isfinite(fit.coef).all()
     X, y, options = data("binomial", 20, 300)
     for penalty in (jr.l2(0.0), jr.mcp(0.01), jr.l1(1.0, np.arange(300) > 50)):
@@ -228,11 +251,17 @@ def test_poisson_with_large_raw_features_and_counts(size, engine, rng):
     y = size * rng.poisson(np.exp(np.minimum(X[:, 1] / 300, 4)) - 0.9)
     fits = call(engine, jr.path, X, y, jr.l1(), family="poisson")
     assert (y == 0).any() and fits.converged.all()
-    _, slope = loss_and_slope("poisson", y, np.float64(fits.predict(X, "link")[-1]))
-    assert np.abs(X.T @ slope).max() == pytest.approx(fits.lambdas[-1], rel=0.05)
+    lam = float(fits.lambdas[-1])
+    best = jr.fit(X, y, jr.l1(lam), family="poisson")
+    _, slope = loss_and_slope("poisson", y, best.predict(X, "link"))
+    assert np.abs(X.T @ slope).max() == pytest.approx(lam, rel=0.01)
+    values = [objective(X, y, "poisson", jr.l1(lam), f.coef, f.intercept) for f in (fits[-1], best)]
+    assert values[0] - values[1] <= fits.gap[-1] * null_loss("poisson", y / size, (4,)) * size
 
 
-@pytest.mark.parametrize(("family", "y"), [("poisson", 3.0), ("huber", 0.0), ("gaussian", [1.0, 2.0])])
+@pytest.mark.parametrize(
+    ("family", "y"), [("poisson", 3.0), ("huber", 0.0), ("gaussian", [1.0, 2.0])]
+)
 def test_a_constant_response(family, y):
     X, _, _ = data("gaussian")
     fits = jr.path(X, np.tile(y, (80, 1)), jr.group_lasso(groups=np.arange(12) // 2), family=family)
@@ -254,13 +283,17 @@ def test_labels_as_users_hold_them(labels, hold):
     fit = jr.fit(X, hold([labels[k] for k in y]), jr.l1(0.02), **options)
     np.testing.assert_array_equal(fit.coef, clean.coef)
     assert fit.classes.tolist() == labels
-    assert fit.predict(X, "label").tolist() == [labels[int(k)] for k in X @ fit.coef + fit.intercept > 0]
+    assert fit.predict(X, "label").tolist() == [
+        labels[int(k)] for k in X @ fit.coef + fit.intercept > 0
+    ]
 
 
 def test_counts_per_class_are_repeated_rows(rng):
     X, counts = rng.normal(size=(20, 3)), rng.integers(0, 3, (20, 3))
     rows, labels = (index.ravel().repeat(counts.ravel()) for index in np.indices(counts.shape))
-    fits = [jr.fit(*pair, jr.l2(0.1), family="multinomial") for pair in ((X, counts), (X[rows], labels))]
+    fits = [
+        jr.fit(*pair, jr.l2(0.1), family="multinomial") for pair in ((X, counts), (X[rows], labels))
+    ]
     np.testing.assert_allclose(fits[0].coef, fits[1].coef, atol=1e-5)
 
 
@@ -279,7 +312,10 @@ def test_survival_data_as_users_hold_it():
 
 def test_kinds_of_prediction(rng):
     X, y, options = data("multinomial")
-    fits, offset = jr.path(X, np.array(list("abc"))[y], jr.l1(), **options), rng.normal(size=(80, 3))
+    fits, offset = (
+        jr.path(X, np.array(list("abc"))[y], jr.l1(), **options),
+        rng.normal(size=(80, 3)),
+    )
     link = X @ fits.coef + fits.intercept[:, None] + offset
     for matrix in (X, scipy.sparse.csr_array(X)):
         np.testing.assert_allclose(fits.predict(matrix, "link", offset=offset), link, atol=1e-12)
@@ -296,7 +332,9 @@ def test_kinds_of_prediction(rng):
 def test_labels_under_jit_and_vmap():
     X, y, options = data("binomial")
     expected = 2 * jr.fit(X, y, jr.l1(0.02), **options).predict(X, "label") - 1
-    fits = jax.vmap(lambda y: jr.fit(X, y, jr.l1(0.02), **options))(jnp.stack([2 * y - 1, 2 * y + 3]))
+    fits = jax.vmap(lambda y: jr.fit(X, y, jr.l1(0.02), **options))(
+        jnp.stack([2 * y - 1, 2 * y + 3])
+    )
     np.testing.assert_array_equal(fits.predict(X, "label"), [expected, expected + 4])
 
 
@@ -325,4 +363,6 @@ def test_labels_under_jit_and_vmap():
 )
 def test_invalid_input_is_named(family, changes, message):
     with pytest.raises(ValueError, match=message):
-        jr.fit(**{"X": np.eye(4), "y": [0, 1, 0, 1], "penalty": jr.l1(), "family": family} | changes)
+        jr.fit(
+            **{"X": np.eye(4), "y": [0, 1, 0, 1], "penalty": jr.l1(), "family": family} | changes
+        )

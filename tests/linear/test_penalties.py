@@ -71,7 +71,9 @@ def test_the_traced_engine_is_optimal_in_float32(kind):
     X, y, options = data("poisson")
     fits = call("device", jr.path, X, y, ALL[kind](1.0, 12), **options)
     assert fits.converged.all()
-    np.testing.assert_allclose(fits.lambdas, jr.path(X, y, ALL[kind](1.0, 12), **options).lambdas, 1e-3)
+    np.testing.assert_allclose(
+        fits.lambdas, jr.path(X, y, ALL[kind](1.0, 12), **options).lambdas, 1e-3
+    )
     for index in (25, 99):
         assert fits.coef[index].any()
         check_optimal(X, y, "poisson", ALL[kind](fits.lambdas[index], 12), fits[index])
@@ -99,7 +101,9 @@ def test_penalties_across_responses(name, make):
 def test_a_vector_of_groups_has_one_id_per_column():
     X, y, _ = data("several")
     fit = jr.fit(X, y, jr.group_lasso(0.3, groups(12)))
-    np.testing.assert_array_equal(fit.coef, jr.fit(X, y, jr.group_lasso(0.3, groups(12)[:, None])).coef)
+    np.testing.assert_array_equal(
+        fit.coef, jr.fit(X, y, jr.group_lasso(0.3, groups(12)[:, None])).coef
+    )
     assert 0 < fit.coef.any(1).sum() == fit.coef.all(1).sum() < 12
 
 
@@ -152,7 +156,7 @@ def test_the_relaxed_lasso_refits_the_support(name, engine):
     lasso, refit = path(0.0), path(1.0)
     np.testing.assert_array_equal(refit.coef != 0, lasso.coef != 0)
     for fit in refit:
-        _, slope = loss_and_slope(name, y, np.float64(fit.predict(X, "link")))
+        _, slope = loss_and_slope(name, y, np.asarray(fit.predict(X, "link"), float))
         assert np.abs(np.append((X.T @ slope)[np.asarray(fit.coef != 0)], slope.sum())).max() < 1e-5
     np.testing.assert_allclose(path(0.25).coef, 0.75 * lasso.coef + 0.25 * refit.coef, atol=1e-6)
 

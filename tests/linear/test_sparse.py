@@ -25,7 +25,9 @@ def test_sparse_equals_dense(name, layout, rng, monkeypatch):
     if layout != "dense working set":
         monkeypatch.setattr(problem, "_FIXED_BYTES", -(10**9))
         monkeypatch.setattr(problem, "_is_worth_forming", lambda *_: layout == "sparse Hessian")
-    sparse = jr.path(scipy.sparse.csr_array(X), y, jr.elastic_net(), lambdas=dense.lambdas, **options)
+    sparse = jr.path(
+        scipy.sparse.csr_array(X), y, jr.elastic_net(), lambdas=dense.lambdas, **options
+    )
     np.testing.assert_allclose(sparse.coef, dense.coef, atol=2e-3)
     assert sparse.converged.all() and not sparse.coef[:, 30:32].any()
 

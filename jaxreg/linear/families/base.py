@@ -71,6 +71,8 @@ class Family(abc.ABC):
     # Shifting y and the predictor together changes nothing, and scaling both scales the loss.
     is_location: ClassVar[bool] = False
     is_quadratic: ClassVar[bool] = False
+    # Whether the Hessian in the predictors is diagonal.
+    has_plain_curvature: ClassVar[bool] = True
     has_intercept: ClassVar[bool] = True
     has_classes: ClassVar[bool] = False
 

@@ -1,7 +1,6 @@
 """Losses for classes: logistic and softmax."""
 
 import dataclasses
-import functools
 
 from jaxreg.linear.families.base import Curvature, Family, capped_exp, divergence, total
 from jaxreg.linear.scaling import Array
@@ -12,13 +11,10 @@ class Binomial(Family):
 
     has_classes = True
 
-    @functools.cached_property
-    def _signs(self) -> Array:
-        return 2 * self.y - 1
-
-    @functools.cached_property
-    def _signed_weights(self) -> Array:
-        return self._signs * self.weights
+    def __init__(self, y: Array, weights: Array) -> None:
+        super().__init__(y, weights)
+        self._signs = 2 * y - 1
+        self._signed_weights = self._signs * weights
 
     @staticmethod
     def mean(link: Array) -> Array:
@@ -66,6 +62,7 @@ class Multinomial(Family):
     """Each row of the data has a `y` that sums to 1 over the classes."""
 
     has_classes = True
+    has_plain_curvature = False
 
     @staticmethod
     def mean(link: Array) -> Array:
@@ -88,4 +85,9 @@ class Multinomial(Family):
 
     def first_intercepts(self, offset: Array) -> Array:
         mean_offset = (self.weights * offset).sum(-1) / self.weights.sum()
-        return self.xp.log((self.weights * self.y).sum(-1)) - mean_offset
+        intercepts = self.xp.log((self.weights * self.y).sum(-1)) - mean_offset
+        return intercepts - intercepts.mean()
+
+    def intercept_step(self, eta: Array) -> Array:
+        step = super().intercept_step(eta)
+        return step - step.mean()

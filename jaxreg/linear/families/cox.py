@@ -7,6 +7,9 @@ are running sums. The events at one time are pooled on its last row, whose prefi
 import dataclasses
 from typing import Any
 
+import jax
+import numpy as np
+
 from jaxreg.linear.families.base import Curvature, Family, divergence, total
 from jaxreg.linear.scaling import Array, reciprocal
 
@@ -45,16 +48,16 @@ class _CoxCurvature(Curvature):
 class Cox(Family):
     """The two rows of `y` are the times and the events."""
 
-    has_intercept = False
+    has_intercept = has_plain_curvature = False
 
     def __init__(self, y: Array, weights: Array) -> None:
         super().__init__(y, weights)
         xp, times = self.xp, y[0]
         self._order = xp.argsort(-times)
         self._places = xp.argsort(self._order)
-        self._events = (weights * y[1])[None]
+        self._events, self._sorted_weights = (weights * y[1])[None], weights[self._order]
         keys, events = -times[self._order], self._events[0, self._order]
-        last = xp.searchsorted(keys, keys, side="right") - 1
+        self._last = last = xp.searchsorted(keys, keys, side="right") - 1
         length: dict[str, Any] = {"minlength" if xp.__name__ == "numpy" else "length": len(keys)}
         self.deaths = xp.bincount(last, events, **length).astype(weights.dtype)
 
@@ -73,13 +76,24 @@ class Cox(Family):
         return values.take(self._places, -1)
 
     def _shifted(self, eta: Array) -> Array:
-        """With its largest value at 0, which changes nothing but the range of `exp`."""
-        eta = self.xp.where(self.weights > 0, eta, eta.min(-1, keepdims=True))
-        return eta - eta.max(-1, keepdims=True)
+        """In the order of time, and moved into the range of `exp` without changing the loss."""
+        xp, eta = self.xp, self.in_order(eta)
+        eta = xp.where(self._sorted_weights > 0, eta, eta.min(-1, keepdims=True))
+        eta, decisive = (
+            eta - eta.max(-1, keepdims=True),
+            -1.2 * float(np.log(xp.finfo(eta.dtype).eps)),
+        )
+        if xp is np and eta.min() > -2.5 * decisive:
+            return eta
+        # Once a risk outweighs all before it beyond rounding, it does not matter by how much.
+        peaks = np.maximum.accumulate(eta, -1) if xp is np else jax.lax.cummax(eta, eta.ndim - 1)
+        peaks = peaks.take(self._last, -1)
+        spare = xp.maximum(xp.diff(peaks, axis=-1, append=peaks[..., -1:]) - decisive, 0)
+        return eta + _sums_from(spare if xp is np else jax.lax.stop_gradient(spare))
 
     def _risks(self, eta: Array) -> tuple[Array, Array]:
         """Each row's risk and each risk set's sum, in the order of time."""
-        risks = self.in_order(self.weights * self.xp.exp(self._shifted(eta)))
+        risks = self._sorted_weights * self.xp.exp(self._shifted(eta))
         return risks, self.xp.maximum(risks.cumsum(-1), float(self.xp.finfo(eta.dtype).tiny) ** 0.9)
 
     def _expected(self, risks: Array, sums: Array) -> Array:
@@ -87,7 +101,9 @@ class Cox(Family):
 
     def loss(self, eta: Array) -> Array:
         ratios = self._risks(eta)[1] * reciprocal(self.deaths) + (self.deaths == 0)
-        return total(self.deaths * self.xp.log(ratios)) - total(self._events * self._shifted(eta))
+        return total(self.deaths * self.xp.log(ratios)) - total(
+            self.in_order(self._events) * self._shifted(eta)
+        )
 
     def residual(self, eta: Array) -> Array:
         return self._events - self._expected(*self._risks(eta))

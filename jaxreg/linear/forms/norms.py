@@ -22,9 +22,8 @@ class Norm(Form):
     unit: Array
     l2: Array
 
-    @functools.cached_property
-    def _per_unit(self) -> Array:
-        return reciprocal(self.unit)
+    def __post_init__(self) -> None:
+        self._per_unit = reciprocal(self.unit)
 
     @property
     def is_free(self) -> Array:
@@ -72,6 +71,12 @@ class Groups(Norm):
     # None for the plain group lasso, which then skips the soft threshold.
     l1: Array
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._slopes = self.weights if self.l1 is None else self.weights + self.l1
+        self._entry_weights = self._spread(self.weights)
+        self._limits = ((self._spread(self._slopes) > 0) & (self.unit > 0)).astype(self.unit.dtype)
+
     @functools.cached_property
     def _segments(self) -> tuple[np.ndarray | None, np.ndarray]:
         order = None if np.all(self.ids[1:] >= self.ids[:-1]) else np.argsort(self.ids)
@@ -91,17 +96,9 @@ class Groups(Norm):
     def _soft(self, u: Array, threshold: Array) -> Array:
         return u if self.l1 is None else u - clip(u, -threshold * self.l1, threshold * self.l1)
 
-    @functools.cached_property
-    def _slopes(self) -> Array:
-        return self.weights if self.l1 is None else self.weights + self.l1
-
-    @functools.cached_property
-    def _entry_weights(self) -> Array:
-        return self._spread(self.weights)
-
-    @functools.cached_property
+    @property
     def limits(self) -> Array:
-        return ((self._spread(self._slopes) > 0) & (self.unit > 0)).astype(self.unit.dtype)
+        return self._limits
 
     def restrict(self, variables: np.ndarray) -> Self:
         kept, ids = np.unique(self.ids[variables], return_inverse=True)
@@ -160,7 +157,7 @@ class Sorted(Norm):
 
     weights: Array
 
-    @functools.cached_property
+    @property
     def limits(self) -> Array:
         return ((self.unit > 0) & (self.weights.max(initial=0) > 0)).astype(self.unit.dtype)
 

@@ -2,54 +2,57 @@
 
 import numpy as np
 
-from jaxreg.linear.blocks import float64_noise
-from jaxreg.linear.factor import inverse_factor
 from jaxreg.linear.forms import Form
-from jaxreg.linear.newton.quadratic import Quadratic, Subproblem
+from jaxreg.linear.newton.gaps import penalty_gap
+from jaxreg.linear.newton.quadratic import Quadratic, Stored, Subproblem
 
-_MEMORY = 6
-
-
-def _gap(model: Quadratic, form: Form, task: Subproblem, steps: np.ndarray) -> np.ndarray:
-    coef, correlation = task.coef + steps, task.correlation - task.scale * model.times(steps)
-    return form.gap(coef, correlation, task.deviance, task.lam, float64_noise(coef))
+_MEMORY = 5
 
 
-def _rows(task: Subproblem, which: np.ndarray) -> Subproblem:
-    return Subproblem(*(part[which] for part in task))
+class _Iterative:
+    def __init__(self, model: Quadratic, form: Form, rough_floor: float) -> None:
+        self._model, self._form, self._rough_floor = model, form, rough_floor
+        self._metric = form.metric(model.diagonal())
+
+    def _check(self, task: Subproblem, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The product of the steps with the Hessian, and their gaps."""
+        bend = self._model.times(steps)
+        at = task.coef + steps, task.correlation - task.scale * bend
+        return bend, penalty_gap(self._form, *at, task.deviance, task.lam, self._rough_floor)
 
 
-class Accelerated:
+class Accelerated(_Iterative):
     """FISTA with restarts, in NumPy, because every working set would compile anew in JAX."""
 
-    max_steps, check_every = 2000, 10
+    max_checks = 100
 
-    def __init__(self, model: Quadratic, form: Form) -> None:
-        self._model, self._form = model, form
-        metric = form.metric(model.diagonal())
+    def __init__(self, model: Quadratic, form: Form, rough_floor: float) -> None:
+        super().__init__(model, form, rough_floor)
+        metric = self._metric
         vector = np.random.default_rng(0).standard_normal((1, len(metric))) / np.sqrt(metric)
         for _ in range(12):
             vector = model.times(vector / np.sqrt(vector**2 @ metric + 1e-300)) / metric
         self._step = 1 / (1.1 * np.sqrt(vector**2 @ metric + 1e-20) * metric)
 
     def solve(self, task: Subproblem) -> tuple[np.ndarray, np.ndarray]:
-        model, form = self._model, self._form
-        result, gaps = np.zeros_like(task.coef), np.full(len(task.coef), np.inf)
-        rows, steps, ahead, age = np.arange(len(result)), result.copy(), result.copy(), 0 * task.lam
-        for _ in range(self.max_steps // self.check_every):
+        model, form, rows = self._model, self._form, np.arange(len(task.coef))
+        result, gaps = np.zeros_like(task.coef), np.full(len(rows), np.inf)
+        steps, ahead, age, weights = result.copy(), result.copy(), 0 * task.lam, 1 / self._step
+        for check in range(self.max_checks):
             step = self._step / task.scale
-            for _ in range(self.check_every):
-                push = task.correlation - task.scale * model.times(ahead)
+            pull = step * task.correlation
+            for _ in range(10 + min(check, 15)):
+                move = ahead + pull - self._step * model.times(ahead)
                 if not form.is_convex:
-                    push += form.relief(task.coef + ahead, task.lam)
-                new = form.correction(task.coef, ahead + step * push, step, task.lam)
+                    move += step * form.relief(task.coef + ahead, task.lam)
+                new = form.correction(task.coef, move, step, task.lam)
                 velocity = new - steps
-                age = (age + 1) * (np.vecdot((new - ahead) / step, velocity) >= 0)[:, None]
+                age = (age + 1) * (np.vecdot((new - ahead) * weights, velocity) >= 0)[:, None]
                 steps, ahead = new, new + age / (age + 3) * velocity
-            result[rows], gaps[rows] = steps, _gap(model, form, task, steps)
+            result[rows], gaps[rows] = steps, self._check(task, steps)[1]
             if not (is_open := gaps[rows] > task.goal).any():
                 break
-            task = _rows(task, is_open)
+            task = Subproblem(*(part[is_open] for part in task))
             rows, steps, ahead, age = (part[is_open] for part in (rows, steps, ahead, age))
         return result, gaps
 
@@ -57,20 +60,18 @@ class Accelerated:
 class _Anderson:
     """Extrapolates the iteration s ← s + f(s), for each row, as long as |f| keeps falling."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        rows, size = shape
-        self._moves, self._changes = np.zeros((2, rows, _MEMORY, size))
+    def __init__(self, like: np.ndarray, dtype: type) -> None:
+        rows, size = like.shape
+        self._moves, self._changes = np.zeros((2, rows, _MEMORY, size), dtype)
         self._products = np.zeros((rows, _MEMORY, _MEMORY))
-        self._plain, self._last = np.zeros((2, rows, size))
-        self._size, self._count = np.full(rows, np.inf), 0
+        self._plain, self._last, self._size, self._count = like, like, np.full(rows, np.inf), 0
+        self._damping = float(np.finfo(dtype).eps) ** 0.6 / 10 * np.eye(_MEMORY)
 
     def next(self, point: np.ndarray, residual: np.ndarray) -> np.ndarray:
         size, plain, slot = np.vecdot(residual, residual), point + residual, self._count % _MEMORY
         if self._count:
-            self._moves[:, slot], self._changes[:, slot] = (
-                plain - self._plain,
-                residual - self._last,
-            )
+            np.subtract(plain, self._plain, out=self._moves[:, slot])
+            np.subtract(residual, self._last, out=self._changes[:, slot])
             products = np.vecdot(self._changes, self._changes[:, slot, None])
             self._products[:, slot] = self._products[:, :, slot] = products
         if (is_worse := size > 1.5 * self._size).any():
@@ -79,58 +80,86 @@ class _Anderson:
             size[is_worse] = np.inf
             self._moves[is_worse] = self._changes[is_worse] = self._products[is_worse] = 0
         self._plain, self._last, self._size, self._count = plain, residual, size, self._count + 1
-        ridge = 1e-8 * self._products.trace(0, 1, 2) + 1e-6 * np.minimum(size, 1e100) + 1e-300
-        system = self._products + ridge[:, None, None] * np.eye(_MEMORY)
-        mix = np.linalg.solve(system, np.vecdot(self._changes, residual[:, None])[..., None])
-        return plain - (mix.swapaxes(1, 2) @ self._moves)[:, 0]
+        sizes = self._products.diagonal(0, 1, 2) + np.minimum(size, 1e30)[:, None] + 1e-100
+        system = self._products + sizes[:, None] * self._damping
+        mix = np.linalg.solve(
+            system, self._changes @ residual[..., None].astype(self._changes.dtype)
+        )
+        return plain - (mix.swapaxes(1, 2).astype(self._moves.dtype) @ self._moves)[:, 0]
 
 
-class Splitting:
+class Splitting(_Iterative):
     """ADMM as Douglas–Rachford splitting. One inverse serves every λ and every Newton step.
 
     Attributes:
         rho: the weight of the coupling, relative to the Hessian's diagonal. It adapts.
     """
 
-    max_rounds, checks_per_round, check_every = 12, 16, 5
+    max_rounds, steps_per_round = 12, 80
+    _model: Stored
 
-    def __init__(self, model: Quadratic, form: Form, rho: float) -> None:
-        self._model, self._form, self.rho = model, form, rho
-        self._metric = form.metric(model.diagonal())
-        self._invert()
-
-    def _invert(self) -> None:
-        matrix, ridge = self._model.matrix, self.rho * self._metric[:: self._model.copies]
-        assert matrix is not None
-        root = inverse_factor(matrix, np.arange(len(matrix)), ridge)
-        self._inverse = root.T @ root
+    def __init__(self, model: Stored, form: Form, rough_floor: float, rho: float) -> None:
+        super().__init__(model, form, rough_floor)
+        self.rho, self._inverse = rho, model.inverse(rho * self._metric)
 
     def solve(self, task: Subproblem) -> tuple[np.ndarray, np.ndarray]:
-        model, form = self._model, self._form
-        target = task.correlation / task.scale
-        steps, subgradient = np.zeros_like(target), target
+        form, coef, lam, target = self._form, task.coef, task.lam, task.correlation / task.scale
+        steps, subgradient, gap = 0 * target, target, np.full(len(coef), np.inf)
         for _ in range(self.max_rounds):
             weights = self.rho * self._metric
-            roots, step = np.sqrt(weights), 1 / (weights * task.scale)
-            point, anderson = steps + subgradient / weights, _Anderson(target.shape)
-            for check in range(self.checks_per_round):
-                for _ in range(self.check_every):
-                    steps = form.correction(task.coef, point, step, task.lam)
-                    subgradient = weights * (point - steps)
-                    smooth = model.product(target + weights * steps - subgradient, self._inverse)
-                    point = anderson.next(point * roots, (smooth - steps) * roots) / roots
-                gap = _gap(model, form, task, steps)
-                if np.all(gap <= task.goal):
-                    return steps, gap
-                if check == self.checks_per_round // 2:
+            step, roots = 1 / (weights * task.scale), np.sqrt(weights)
+            point = (steps + subgradient / weights) * roots
+            anderson = _Anderson(target, self._model.dtype)
+            anchor, rest, next_check, checked = 0 * target, target, 6, 0
+            for count in range(1, self.steps_per_round + 1):
+                move = point / roots
+                steps = form.correction(coef, move, step, lam)
+                subgradient = weights * (move - steps)
+                if count >= next_check or count == self.steps_per_round:
+                    previous, (bend, gap) = gap, self._check(task, steps)
+                    if np.all(gap <= task.goal):
+                        return steps, gap
+                    # From here the inverse works on a small remainder, so its errors matter little.
+                    anchor, rest = steps, target - bend
+                    checked, next_check = (
+                        count,
+                        count + _wait(previous, gap, task.goal, count - checked),
+                    )
+                if count == self.steps_per_round // 2:
                     halfway = steps, subgradient
-            # Balance how far the point and the subgradient have still moved.
-            primal = np.sum((steps - halfway[0]) ** 2 * self._metric)
-            dual = np.sum((subgradient - halfway[1]) ** 2 / self._metric)
-            if primal + dual < 1e-30:
+                away = steps - anchor
+                residual = self._inverse(rest + weights * away - subgradient) - away
+                point = anderson.next(point, residual * roots)
+            if not self._rebalance(steps - halfway[0], subgradient - halfway[1]):
                 break
-            factor = np.clip((dual / (primal + 1e-300)) ** 0.25 / self.rho**0.5, 0.1, 10)
-            if not 0.5 < factor < 2:
-                self.rho = float(np.clip(self.rho * factor, 1e-9, 1e3))
-                self._invert()
         return steps, gap
+
+    def _rebalance(self, moved: np.ndarray, pulled: np.ndarray) -> bool:
+        """Even out how far the point and its subgradient still move. False if both stand still."""
+        primal, dual = np.sum(moved**2 * self._metric), np.sum(pulled**2 / self._metric)
+        factor = np.clip((dual / (primal + 1e-300)) ** 0.25 / self.rho**0.5, 0.1, 10)
+        if not 0.5 < factor < 2:
+            self.rho = float(np.clip(self.rho * factor, 1e-9, 1e3))
+            self._inverse = self._model.inverse(self.rho * self._metric)
+        return bool(primal + dual > 1e-30)
+
+
+def _wait(previous: np.ndarray, gap: np.ndarray, goal: np.ndarray, steps: int) -> int:
+    """The steps until the goal is met, if the gap goes on falling as it did in the last `steps`."""
+    rate = np.log(previous.max() / gap.max()) / steps
+    needed = np.log((gap / goal).max()) / rate if 0 < rate < np.inf else 6
+    return int(np.clip(np.nan_to_num(needed), 3, 14))
+
+
+class Ridge:
+    """One solve with a ridge that stands in for each row's own, which leaves a small error."""
+
+    def __init__(self, model: Stored, l2: np.ndarray, lambdas: np.ndarray) -> None:
+        self._model, self._l2, self._shared = model, l2, float(np.sqrt(lambdas[0] * lambdas[-1]))
+        self._inverse = model.inverse(self._shared * l2)
+
+    def solve(self, task: Subproblem) -> tuple[np.ndarray, np.ndarray]:
+        net = task.correlation - task.lam * self._l2 * task.coef
+        steps = self._inverse(net / task.scale).astype(float)
+        left = net - task.scale * self._model.times(steps) - task.lam * self._l2 * steps
+        return steps, (left**2 / (task.lam * self._l2)).sum(1)

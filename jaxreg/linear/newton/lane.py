@@ -19,6 +19,7 @@ from jaxreg.penalties.base import atoms
 
 # With fewer entries in X than this, float32 saves too little time.
 _SINGLE_FROM_ENTRIES = 2**17
+_FEW_FITS, _MAX_POLISHED = 4, 2000
 
 
 class NewtonLane(Lane):
@@ -43,24 +44,25 @@ class NewtonLane(Lane):
         self.form = form = form_of(
             job.shrinkage, setting.shape, self.moments, setting.standardize, null.deviance
         )
-        self.l2 = form.l2 if isinstance(form, Separable) else np.zeros(len(form.limits))
+        self.origin = np.zeros(len(form.limits))
+        if bounds := form.bounds():
+            self.origin = np.clip(self.origin, *bounds)
 
         # A constant column stays at zero, unless a bound or a general penalty moves it.
-        is_movable = np.append(design.scale > 0, self.has_intercept and not family.is_quadratic)
-        is_movable = is_movable.repeat(self.responses) | ~form.is_free & (form.limits == 0)
+        is_alive = np.append(design.scale > 0, self.has_intercept and not family.is_quadratic)
+        is_alive = is_alive.repeat(self.responses)
+        is_movable = is_alive | (~form.is_free if isinstance(form, General) else self.origin != 0)
+        self.l2 = is_alive * (form.l2 if isinstance(form, Separable) else 0.0)
         if isinstance(design, DenseDesign):
             design = design.unweighted()
         family = family.cast(np.float64, 1 / null.deviance)
         self.model = Model(design, family, offset + null.intercepts[:, None], is_movable)
 
-        self.origin = np.zeros(len(is_movable))
-        if bounds := form.bounds():
-            self.origin = np.clip(self.origin, *bounds)
-        self.null = settle(NewtonProblem(self.model, form, 0), self.origin)
+        self.null = settle(NewtonProblem(self.model, form, 1e-12), self.origin)
         correlation = self.null.at.correlation[0]
         correlation = correlation * (np.abs(correlation) > 1e-13)
         self.top = self._first = float(largest_lambda(form.pressure(correlation), form.limits))
-        if isinstance(form, General) and job.needs_top:
+        if isinstance(form, General):
             self.top, settled = map(float, form.saturation(correlation))
             self._first = settled if self.top == np.inf else self.top
         self._is_ridge = not form.limits.any() and self.l2.any()
@@ -76,7 +78,7 @@ class NewtonLane(Lane):
     def refit(self, is_chosen: np.ndarray, row: int = 0) -> Block:
         barrier = np.append(1e30 * ~is_chosen, np.zeros(self.responses))
         form = Separable(barrier, 0 * barrier, *(self.form.bounds() or ()))
-        problem = NewtonProblem(self.model, form, 0)
+        problem = NewtonProblem(self.model, form, 1e-12)
         settled = settle(problem, self._last_refit)
         start = problem.point(0, settled.columns, settled.coef[0], settled.at.correlation[0]).coef
         self._last_refit = self.origin if settled.has_escaped else start
@@ -109,9 +111,8 @@ class _NewtonStages(Stages):
 
     def __init__(self, lane: NewtonLane, lambdas: np.ndarray, tol: float) -> None:
         self.lane, null, form = lane, lane.null, lane.form
-        # A gap is quadratic in the coefficients' error, so a few fits go on to more digits.
-        self._aim = 0.6 * tol if len(lambdas) > 4 or not form.has_dual else max(tol * 1e-3, 1e-14)
-        exact = NewtonProblem(lane.model, form, min(self._aim, 0.6 * tol))
+        self._aim = 0.6 * tol
+        exact = NewtonProblem(lane.model, form, self._aim)
         top = lane.top
         if isinstance(form, General):
             if any(atom.is_constraint for atom in atoms(form.penalty)):
@@ -127,7 +128,9 @@ class _NewtonStages(Stages):
             self._aim >= 5e-7
             and n * p * lane.responses >= _SINGLE_FROM_ENTRIES
             and form.has_dual
-            and not isinstance(lane.model.family, Cox | Huber)
+            and not isinstance(lane.model.family, Huber)
+            # Risks that span many orders of magnitude, as they do on wide data, need float64.
+            and not (isinstance(lane.model.family, Cox) and n < 8 * p)
             and not form.is_unpenalised[: -lane.responses].any()
             and lane.stiffness < 10
             and lane.moments.suit_float32()
@@ -149,6 +152,8 @@ class _NewtonStages(Stages):
         empty = self.empty_rows()
         if lane.null.has_escaped:
             empty = np.arange(len(self.positive))
+        elif isinstance(lane.form, General):
+            empty = empty[self.grid[empty] >= lane.top * (1 - 2e-7)]
         elif np.any(exact.is_kept & ~lane.form.is_unpenalised):
             empty = empty[:0]
         if len(empty):
@@ -158,8 +163,26 @@ class _NewtonStages(Stages):
             yield from self.walk(NewtonProblem(lane.model, lane.form, self._aim, np.float32), False)
         yield from map(self._without_optimum, self.walk(exact, True))
 
+    def _polished(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        """A gap is quadratic in the coefficients' error, so one more round gives twice the digits."""
+        fine, best = NewtonProblem(self.lane.model, self.lane.form, max(self.tol * 1e-6, 1e-14)), {}
+        for block in blocks:
+            yield block
+            for index in np.flatnonzero(np.isin(block.rows, self.rows) & (block.gap <= self.tol)):
+                best[block.rows[index]] = block.part(np.array([index]))
+        for rows, columns, coef, gap in best.values():
+            if gap[0] > fine.goal and len(columns) <= _MAX_POLISHED and self.lane.form.has_dual:
+                lam, variables = self.grid[rows], columns[len(fine.free) :]
+                signs = np.copysign(1, coef[0, len(fine.free) :])
+                iterates, _ = fine.descend(variables, coef[0], signs, lam, 0.0, 0, 4)
+                gap, _ = fine.certify(
+                    lam, columns, iterates.coef, fine.evaluate(fine.pack(iterates))
+                )
+                yield Block(rows, columns, iterates.coef, gap)
+
     def solve(self) -> Iterator[Block]:
-        yield from self._positive_rows()
+        blocks = self._positive_rows()
+        yield from self._polished(blocks) if len(self.rows) <= _FEW_FITS else blocks
         if self.grid[-1] == 0:
             everything = np.ones(len(self.lane.origin) - self.lane.responses, bool)
             yield self.lane.refit(everything, len(self.positive))

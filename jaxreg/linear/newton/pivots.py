@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxreg.linear.forms import Form, Separable
-from jaxreg.linear.newton.quadratic import Quadratic, Subproblem
+from jaxreg.linear.newton.quadratic import Formed, Subproblem
 from jaxreg.linear.pivoting import Tableau
 
 _MAX_TABLEAUS, _MAX_FLIPS = 4, 10
@@ -27,14 +27,13 @@ class Pivots:
 
     def __init__(
         self,
-        model: Quadratic,
+        model: Formed,
         form: Separable,
         signs: np.ndarray,
         lambdas: np.ndarray,
         damping: float,
     ) -> None:
-        """`signs` are the likeliest of the variables with an L1 penalty. This scales the matrix."""
-        assert model.matrix is not None
+        """`signs` are the likeliest of the variables with an L1 penalty."""
         self._l2, self._shared = form.l2, float(np.sqrt(lambdas[0] * lambdas[-1]))
         self._signs, self._may_flip = signs * (form.l1 > 0), form.l1 > 0
         if form.low is not None:
@@ -43,8 +42,7 @@ class Pivots:
         # The tableau's thresholds assume a unit diagonal.
         ridge = self._shared * form.l2
         self._units = (model.diagonal() + ridge) ** -0.5
-        self._gram, self._l1 = model.matrix, form.l1 * self._units
-        self._gram *= self._units
+        self._gram, self._l1 = model.matrix * self._units, form.l1 * self._units
         self._gram *= self._units[:, None]
         self._ridge = ridge * self._units**2 + damping
         self._tableau: Tableau | None = None

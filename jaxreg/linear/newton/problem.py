@@ -1,20 +1,21 @@
 """A family, a penalty and a design, as a problem that `working_sets` can walk down."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxreg.linear.blocks import Evaluation, float64_noise, rows_at_once, spread
-from jaxreg.linear.cache import ColumnCache
+from jaxreg.linear.blocks import Evaluation, rows_at_once, spread
+from jaxreg.linear.cache import ColumnCache, GramCache, WholeCache
 from jaxreg.linear.dense import DenseDesign
 from jaxreg.linear.factor import basis_among
 from jaxreg.linear.families import Family, Multinomial
 from jaxreg.linear.forms import Form, Separable
-from jaxreg.linear.forms.base import clip
+from jaxreg.linear.forms.norms import Groups
 from jaxreg.linear.newton.descent import Descent, Iterates
-from jaxreg.linear.newton.iterative import Accelerated, Splitting
+from jaxreg.linear.newton.gaps import penalty_gap
+from jaxreg.linear.newton.iterative import Accelerated, Ridge, Splitting
 from jaxreg.linear.newton.pivots import Pivots, suits_pivots
-from jaxreg.linear.newton.quadratic import InnerSolver, Quadratic
+from jaxreg.linear.newton.quadratic import Formed, InnerSolver, LowRank, Quadratic, Stored
 from jaxreg.linear.newton.slabs import DenseSlab, Slab, SparseSlab
 from jaxreg.linear.scaling import Factors
 from jaxreg.linear.screening import Forecast, Point, next_block
@@ -46,7 +47,7 @@ class Model(NamedTuple):
 class NewtonProblem(Problem):
     def __init__(self, model: Model, form: Form, goal: float, dtype: type = np.float64) -> None:
         """Steps aim at a gap of `goal`. In float32 they take half the time, and may fail."""
-        self.design, self.form, self._goal, self._dtype = model.design, form, goal, dtype
+        self.design, self.form, self.goal, self._dtype = model.design, form, goal, dtype
         self.family, self._offset = model.family.cast(dtype), model.offset.astype(dtype)
         self.is_rough = dtype is np.float32
         self._responses, (n, p) = self.family.num_responses, self.design.shape
@@ -61,12 +62,25 @@ class NewtonProblem(Problem):
             # Adding one vector to every class changes nothing, so one class is held at zero.
             is_free[:, 0] &= ~is_free.all(1)
         self.free = np.flatnonzero(is_free)
-        self._cache = ColumnCache(self._columns, (n, p + 1), min(p + 1, 2 * n + 500), dtype)
-        is_dense = isinstance(self.design, DenseDesign)
-        self._single_X = self.design.in_float32() if self.is_rough and is_dense else None  # type: ignore[union-attr]
+        self._cache = self._make_cache()
+        self._grams = (
+            GramCache(self._cache, self.family.weights) if self.family.is_quadratic else None
+        )
         # How the predictors moved with log λ in the last block, and how long a block may be in it.
         self._drift, self._span = 0 * self._offset, 0.7 if form.is_convex else 0.2
-        self._rho, self._typical = 0.2, n**-0.5
+        self._rho, self._rough_floor = (
+            0.7 if isinstance(form, Groups) else 0.2,
+            self.is_rough * n**-0.5,
+        )
+
+    def _make_cache(self) -> ColumnCache:
+        n, p = self.design.shape
+        if self.is_rough and isinstance(self.design, DenseDesign) and n >= 2 * p:
+            columns: np.ndarray = np.empty((p + 1, n), self._dtype)
+            self.design.transposed(out=columns[:p])
+            columns[p] = 1
+            return WholeCache(columns)
+        return ColumnCache(self._columns, (n, p + 1), min(p + 1, 4 * n + 500), self._dtype)
 
     def _columns(self, index: np.ndarray) -> np.ndarray:
         n, p = self.design.shape
@@ -82,27 +96,49 @@ class NewtonProblem(Problem):
         size = max(len(self._is_movable), 4 * self._offset.size, 4 * self.design.shape[0])
         return rows_at_once(self.design.nbytes, size)
 
-    def _layout(self, variables: np.ndarray, form: Form) -> tuple[Slab, bool, int]:
-        """The slab, whether to form the Hessian, and how many equal blocks that has."""
+    def _layout(self, variables: np.ndarray, form: Form) -> tuple[Slab, type[Quadratic], int]:
+        """The slab, how to hold the Hessian, and how many equal blocks that has."""
         count, n, size = self._responses, self.design.shape[0], len(variables)
         columns, budget = np.unique(variables // count), 2 * self.design.nbytes + _FIXED_BYTES
-        entries, copies = n * len(columns), 1
-        fits_dense = isinstance(self.design, DenseDesign) or 8 * entries <= budget / 4
-        is_full = size == count * len(columns) and not len(self.free) and not suits_pivots(form)
-        if self.family.is_quadratic and is_full and fits_dense and size:
-            metric = form.metric(np.ones(size)).reshape(-1, count)
-            copies = count if np.allclose(metric, metric[:, :1]) else 1
-        cost = entries
+        cost = entries = n * len(columns)
         if isinstance(self.design, SparseDesign):
             starts = np.append(self.design.scaled.indptr, 0)
-            cost = 25 * np.maximum(starts[columns + 1] - starts[columns], 0).sum()
-        is_formed = _is_worth_forming(size // copies, count * cost, budget)
-        is_formed |= size == len(self.free)
-        if isinstance(self.design, SparseDesign) and not (
-            is_formed and fits_dense and entries <= 10 * cost + 2**16
+            cost = 25 * int(np.maximum(starts[columns + 1] - starts[columns], 0).sum())
+            if 32 * entries > budget or entries > 10 * cost + 2**16:
+                is_formed = size == len(self.free) or _is_worth_forming(size, count * cost, budget)
+                slab = SparseSlab(self.design, variables, count, self._dtype)
+                return slab, Formed if is_formed else Quadratic, 1
+
+        copies, is_exact = 1, suits_pivots(form) and form.limits.any()
+        if self.family.is_quadratic and size == count * len(columns) > 0 and not len(self.free):
+            shapes = np.stack([form.metric(np.ones(size)), np.ones(size) * getattr(form, "l2", 0)])
+            shapes = shapes.reshape(2, -1, count)
+            copies = count if not is_exact and np.allclose(shapes, shapes[..., :1], atol=0) else 1
+        kind, side = Quadratic, size // copies
+        if size == len(self.free) or _is_worth_forming(side, count * cost, budget):
+            kind = Formed
+        is_plain = copies == count and self.family.has_plain_curvature and size > len(self.free)
+        is_wide = side > (max(2 * n, 1000) if is_exact else 1.3 * n)
+        if is_plain and is_wide and n <= 2000 and 8 * entries <= budget:
+            kind = LowRank
+        return DenseSlab(self._cache, self._grams, variables, count), kind, copies
+
+    def _inner_solver(
+        self, model: Quadratic, form: Form, signs: np.ndarray, lambdas: np.ndarray, stalls: int
+    ) -> InnerSolver:
+        if not isinstance(model, Stored) or not form.is_convex:
+            return Accelerated(model, form, self._rough_floor)
+        if isinstance(form, Separable) and not form.l1.any() and form.bounds() is None:
+            return Ridge(model, form.l2, lambdas)
+        if (
+            isinstance(model, Formed)
+            and isinstance(form, Separable)
+            and suits_pivots(form)
+            and model.copies == 1
         ):
-            return SparseSlab(self.design, variables, count, self._dtype), is_formed, 1
-        return DenseSlab(self._cache, variables, count), is_formed, copies if is_formed else 1
+            damping = 1e-6 if self.is_rough else 1e-13 * 100**stalls * (stalls > 0)
+            return Pivots(model, form, signs, lambdas, damping)
+        return Splitting(model, form, self._rough_floor, self._rho)
 
     def descend(
         self,
@@ -112,25 +148,18 @@ class NewtonProblem(Problem):
         lambdas: np.ndarray,
         lead: float,
         stalls: int,
-        goal: float,
         max_steps: int,
     ) -> tuple[Iterates, Descent]:
         """Steps on `free` and then `variables`, with the Hessian of `lead` further on in log λ."""
         everything, form = np.concatenate([self.free, variables]), self.form.restrict(variables)
-        slab, is_formed, copies = self._layout(everything, form)
+        slab, kind, copies = self._layout(everything, form)
         eta = slab.predict(start[None]) + self._offset
         curvature = self.family.curvature(eta[0] + lead * self._drift)
-        model = Quadratic(slab, curvature, len(self.free), is_formed, copies)
-        inner: InnerSolver | None = None
-        if len(variables) and is_formed and isinstance(form, Separable) and suits_pivots(form):
-            damping = 1e-6 if self.is_rough else 1e-13 * 100**stalls * (stalls > 0)
-            inner = Pivots(model, form, signs, lambdas, damping)
-        elif len(variables) and is_formed and form.is_convex:
-            inner = Splitting(model, form, self._rho)
-        elif len(variables):
-            inner = Accelerated(model, form)
+        arguments: Any = slab, curvature, len(self.free), copies
+        model = Quadratic(*arguments[:3]) if kind is Quadratic else kind(*arguments)
+        inner = self._inner_solver(model, form, signs, lambdas, stalls) if len(variables) else None
         descent = Descent(self.family, form, slab, curvature, model, inner)
-        iterates = descent.run(start, eta, lambdas, goal, max_steps)
+        iterates = descent.run(start, eta, lambdas, self.goal, max_steps)
         if isinstance(inner, Splitting):
             self._rho = inner.rho
         return iterates, descent
@@ -163,7 +192,6 @@ class NewtonProblem(Problem):
             pending,
             float(distances[0] + distances[-1]) / 2,
             stalls,
-            self._goal,
             _MAX_STEPS,
         )
         if count > 1:
@@ -186,8 +214,10 @@ class NewtonProblem(Problem):
         """The `residual` has two columns: the deviance and the mismatch."""
         count, (n, p) = self._responses, self.design.shape
         duals = states[:, :-2].reshape(-1, n)
-        if isinstance(self.design, DenseDesign):
-            products = self.design.correlate(duals, self._single_X)
+        if isinstance(self._cache, WholeCache):
+            products = self._cache.correlate(duals)[:, :p]
+        elif isinstance(self.design, DenseDesign) and self.is_rough:
+            products = self.design.correlate(duals, self.design.in_float32())
         else:
             products = self.design.correlate(duals)
         correlation = np.empty((len(states), p + 1, count), products.dtype)
@@ -210,17 +240,9 @@ class NewtonProblem(Problem):
         relevant = np.concatenate([columns, violators])
         coef = np.concatenate([coef, np.zeros((len(coef), len(violators)))], axis=1)
         correlation = at.correlation[:, relevant].astype(float, copy=False)
-        noise, violators = 4 * float64_noise(coef), violators[self._is_screened[violators]]
-        allowance = 2 * np.sum(noise * np.abs(coef), axis=1)
+        violators = violators[self._is_screened[violators]]
         if not len(relevant):
             return mismatch, violators
         form = self.form.restrict(relevant)
-        if self.is_rough:
-            # What is within rounding of the optimality conditions counts as meeting them. Those
-            # errors point nowhere, so their cost adds up in squares.
-            step, limit = 1e-6 * form.safe_step(), 4e-6 * (abs(correlation) + self._typical)
-            error = clip(form.correction(coef, step * correlation, step, lam) / step, -limit, limit)
-            correlation, noise = correlation - error, noise + 1e-3 * limit
-            allowance = np.linalg.norm(error * (np.abs(coef) + 0.05), axis=1) + 2e-8
-        gap = form.gap(coef, correlation, deviance, lam, noise)
-        return gap + np.maximum(mismatch, 0) + allowance, violators
+        gap = penalty_gap(form, coef, correlation, deviance, lam, self._rough_floor)
+        return gap + np.maximum(mismatch, 0), violators

@@ -35,7 +35,7 @@ def settle(problem: NewtonProblem, start: np.ndarray) -> Settled:
         return Settled(columns, coef, problem.evaluate(problem.states(columns, coef)), False)
     for _ in range(200):
         iterates, descent = problem.descend(
-            variables, coef[0], np.ones(len(variables)), np.zeros(1), 0.0, 0, 1e-12, 1
+            variables, coef[0], np.ones(len(variables)), np.zeros(1), 0.0, 0, 1
         )
         coef, previous, decrement = iterates.coef, decrement, float(descent.decrement[0])
         if not decrement > 1e-20 or 1e-12 > decrement > previous / 10:

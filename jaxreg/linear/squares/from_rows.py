@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from jaxreg.linear.blocks import Evaluation, spread
-from jaxreg.linear.cache import ColumnCache
+from jaxreg.linear.cache import ColumnCache, GramCache
 from jaxreg.linear.dense import DenseDesign, moments_of
 from jaxreg.linear.scaling import Moments, reciprocal
 from jaxreg.linear.squares.loss import Loss
@@ -30,18 +30,11 @@ class FromRows(Loss):
         """Free the cache."""
         fetch = functools.partial(self.design.columns, dtype=self._dtype)
         self._cache = ColumnCache(fetch, self.design.shape, self._capacity, self._dtype)
-        self._gram: np.ndarray = np.empty((0, 0), self._dtype)
+        self._gram = GramCache(self._cache)
 
     def hessian(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        cache = self._cache
-        places = cache.load(columns)
-        if cache.capacity > len(self._gram):
-            self._gram = np.empty((cache.capacity, cache.capacity), self._dtype)
-        if len(places):
-            products = cache.values[places] @ cache.values.T
-            self._gram[places, : len(cache.held)] = products
-            self._gram[: len(cache.held), places] = products.T
-        return self._gram, cache.slot_of[columns]
+        self._cache.load(columns)
+        return self._gram.update(), self._cache.slot_of[columns]
 
     def states(self, columns: np.ndarray, coef: np.ndarray) -> np.ndarray:
         slots, values = self._cache.slot_of[columns], self._cache.values

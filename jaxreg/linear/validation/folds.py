@@ -21,8 +21,8 @@ def _strata(job: Job) -> np.ndarray:
 def _deal(count: int, strata: np.ndarray, has_weight: np.ndarray, seed: Any) -> np.ndarray:
     if not 2 <= count <= has_weight.sum():
         raise ValueError(
-            f"`folds` must be at least 2 and at most the {has_weight.sum()} rows (samples with "
-            f"weight), but got {count}."
+            f"`folds` must be at least 2 and at most the number of rows with weight "
+            f"(n_samples={has_weight.sum()}), but got {count}."
         )
     if not isinstance(seed, numbers.Integral) or int(seed) < 0:
         raise ValueError(f"`seed` must be a non-negative integer, but got {seed!r}.")
