@@ -1,4 +1,4 @@
-"""Objectives on real data, raw and standardised: jaxreg at its defaults, the peers at their tightest."""
+"""Objectives on real data, raw and standardised: jaxreg at its defaults against tight peers."""
 
 import argparse
 import contextlib
@@ -50,12 +50,15 @@ def _report(data: str, model: str, peer: str, fits: Any, difference: np.ndarray)
 def _other_processes(options: argparse.Namespace) -> None:
     for file, family, is_grouped in PATHS:
         for name, problem in _versions(options, file, family, is_grouped):
-            penalty, peer = jaxreg_penalty(problem), "adelie" if is_grouped else "glmnet"
+            penalty = jaxreg_penalty(problem)
+            peer = "adelie" if is_grouped and family != "multinomial" else "glmnet"
             fits = jaxreg.path(problem.X, problem.y, penalty, family=family, num_lambdas=20)
             ours = problems.objectives(problem, fits.lambdas, fits.coef, fits.intercept)
             with staged(problem, fits.lambdas, np.full(20, np.inf)) as folder:
                 layout = {"dtype": "float64", "order": "F", "threads": 1}
-                report = work(options, folder=folder, solver=peer, tolerances=[1e-12, 1e-9], **layout)
+                report = work(
+                    options, folder=folder, solver=peer, tolerances=[1e-12, 1e-9], **layout
+                )
             if report:
                 model = f"{family}, {'group ' * is_grouped}lasso"
                 _report(name, model, peer, fits, ours - report["objectives"])
@@ -112,7 +115,9 @@ def _rivals(problem: problems.Problem) -> Iterator[tuple[str, str, Any, dict[str
         yield "SLOPE", "sortedl1", jaxreg.slope, {}, lambda lam: Slope(alpha=lam, tol=1e-8)
 
 
-def _objective(problem: problems.Problem, penalty: Any, delta: float, coef: Any, intercept: Any) -> float:
+def _objective(
+    problem: problems.Problem, penalty: Any, delta: float, coef: Any, intercept: Any
+) -> float:
     size = np.abs(problem.y - problem.X @ coef - intercept)
     capped = np.minimum(size, delta)
     with jax.enable_x64():

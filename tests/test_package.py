@@ -36,6 +36,12 @@ def test_quickstart():
     assert "converged=True" in output
 
 
+def test_tuning_one_lambda_per_group_beats_a_shared_one():
+    output = output_of("-X", "utf8", "examples/tune_group_lambdas.py")
+    before, after = map(float, re.search(r"(\S+) with one λ, (\S+) with", output).groups())
+    assert after < 0.95 * before
+
+
 PAGES = {
     page.name: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 }

@@ -43,7 +43,7 @@ class Regressor(Regression, GivenLam):
 
 
 class Classifier(Classification, GivenLam):
-    """Logistic regression, multinomial for more than two classes, with the arguments of `Regressor`.
+    """Logistic regression, multinomial for more than two classes. See `Regressor`.
 
     >>> Classifier().fit([[0.0], [1.0], [2.0]], ["ham", "ham", "spam"]).predict([[3.0]])
     array(['spam'], dtype='<U4')

@@ -52,7 +52,7 @@ class ColumnCache:
 class WholeCache(ColumnCache):
     """All columns, with the working set moved to the front.
 
-    Picking a few columns out of tall data in row order reads nearly all of it, so this reads it once.
+    Picking columns out of tall data in row order reads nearly all of it, so this does it once.
     """
 
     def __init__(self, columns: np.ndarray) -> None:

@@ -1,6 +1,7 @@
 """What `fit` and `path` return."""
 
 import dataclasses
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -31,7 +32,7 @@ def times(X: Array, coef: Array) -> Array:
     if scipy.sparse.issparse(X):
         used = np.flatnonzero(np.any(coef, axis=(*range(coef.ndim - 2), -1)))
         matrix = np.moveaxis(np.asarray(coef)[..., used, :], -2, 0)
-        products = X[:, used] @ matrix.reshape(len(used), np.prod(matrix.shape[1:]))
+        products = X[:, used] @ matrix.reshape(len(used), math.prod(matrix.shape[1:]))
         return np.moveaxis(products.reshape(-1, *matrix.shape[1:]), 0, -2)
     if isinstance(X, np.ndarray) and isinstance(coef, np.ndarray):
         return np.tensordot(coef, X, (-2, 1)).swapaxes(-1, -2)
@@ -113,13 +114,12 @@ class LinearFit:
         return link if kind == "link" else family.mean(link)
 
     def _label(self, index: Array) -> Array:
-        classes, index = self.classes, index.astype(int)
-        if not is_traced(index, classes):
-            # A vmapped fit has a copy of the classes for each member.
-            return np.asarray(classes).reshape(-1, classes.shape[-1])[0][np.asarray(index)]
-        if classes.dtype.kind in "US":
+        classes, xp = self.classes, jnp if is_traced(index, self.labels) else np
+        if xp is jnp and classes.dtype.kind in "US":
             raise TypeError('Text labels cannot be traced. Ask for `kind="probability"`.')
-        return jnp.asarray(classes)[index]
+        # The members of a vmapped fit may each have their own classes.
+        flat = xp.asarray(index, int).reshape(*classes.shape[:-1], -1)
+        return xp.take_along_axis(xp.asarray(classes), flat, -1).reshape(index.shape)
 
     def _positions(self, names: tuple[str, ...] | None) -> Any:
         """Where each of these columns is in `coef`."""

@@ -85,7 +85,7 @@ def _known_labels(y: Any, weights: Array) -> tuple[np.ndarray, np.ndarray]:
 def _binary(y: Any, weights: Array) -> tuple[Array, Array, Classes]:
     if _has_tracers(y):
         labels = as_vector("y", y, len(weights))
-        classes = jnp.stack([labels.min(), labels.max()])
+        classes: Array = jnp.stack([labels.min(), labels.max()])
         # A third label cannot be refused here, so it spoils the fit.
         encoded = jnp.where(labels == classes[1], 1.0, jnp.where(labels == classes[0], 0.0, np.nan))
         return encoded[:, None], weights, Classes.of(jax.lax.stop_gradient(classes))

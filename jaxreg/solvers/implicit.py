@@ -23,6 +23,7 @@ def _solve_tangents(linear: Callable[[Any], Any], given: Any) -> Any:
     """
     of_step, of_prox, of_size = given
     zeros, _, zero = jax.tree.map(jnp.zeros_like, given)
+    eps = max(float(jnp.finfo(leaf.dtype).eps) for leaf in jax.tree.leaves(zeros))
 
     def through_step(dw: PyTree) -> PyTree:
         return _add(zeros, linear((dw, zeros, zero))[0], -1)
@@ -32,11 +33,17 @@ def _solve_tangents(linear: Callable[[Any], Any], given: Any) -> Any:
 
     def system(u: PyTree) -> PyTree:
         moved = through_prox(u)
-        return _add(moved, through_prox(through_step(moved)), -1)
+        # A trace of ridge keeps rounding from growing along duplicate columns.
+        return _add(_add(moved, through_prox(through_step(moved)), -1), moved, 2 * eps)
 
     direct = _add(of_prox, through_prox(of_step))
-    eps = max(float(jnp.finfo(leaf.dtype).eps) for leaf in jax.tree.leaves(zeros))
-    u, _ = cg(system, through_prox(through_step(direct)), tol=eps**0.85)
+    # `cg` alone cannot be transposed here: it ties its first guess to the right-hand side.
+    u = jax.lax.custom_linear_solve(
+        system,
+        through_prox(through_step(direct)),
+        lambda matrix, target: cg(matrix, target, tol=eps**0.85)[0],
+        symmetric=True,
+    )
     dw = _add(direct, through_prox(u))
     return dw, _add(of_step, through_step(dw)), of_size
 

@@ -47,7 +47,7 @@ def test_ridge_to_second_order(solve, x64):
         return jnp.linalg.solve(X.T @ X / 8 + lam * np.eye(12), X.T @ y / 8)
 
     found = jax.jit(jax.hessian(lambda lam: jnp.sum(solve(X, y, jr.l2(lam)) ** 2)))(0.3)
-    assert found == pytest.approx(jax.hessian(lambda lam: jnp.sum(exact(lam) ** 2))(0.3), rel=1e-4)
+    np.testing.assert_allclose(found, jax.hessian(lambda lam: jnp.sum(exact(lam) ** 2))(0.3), 1e-4)
 
 
 GROUPS = np.arange(30) % 7
@@ -87,6 +87,19 @@ def test_fit_against_finite_differences_with_more_columns_than_rows(name, x64, r
     np.testing.assert_allclose(
         jax.jit(jax.grad(outcome))(np.zeros(6)), expected, rtol=3e-3, atol=3e-3
     )
+
+
+def test_duplicate_columns_and_the_intercept_in_float32():
+    X, y, _ = data("gaussian")
+
+    def slope(X):
+        def error(lam):
+            return jnp.mean((jr.fit(X[:60], y[:60], jr.l1(lam)).predict(X[60:]) - y[60:]) ** 2)
+
+        return (error(0.0301) - error(0.0299)) / 2e-4, jax.grad(error)(0.03)
+
+    expected, found = slope(np.hstack([X, X[:, :4]]))
+    np.testing.assert_allclose(found, expected, rtol=5e-3)
 
 
 def test_path_relaxing_and_lambda_max(x64):

@@ -96,7 +96,7 @@ def test_the_gap_bounds_the_excess_at_any_tolerance(name, tol):
 def test_large_problems_keep_the_gap_true(name, is_formed, monkeypatch):
     """Their float32 stage, and their solver without a Hessian."""
     X, y, options = data(name, 100, 40)
-    best = jr.path(X, y, jr.l1(), num_lambdas=30, tol=1e-11, **options)
+    best = jr.path(X, y, jr.l1(), num_lambdas=30, tol=1e-10, **options)
     monkeypatch.setattr(lane, "_SINGLE_FROM_ENTRIES", 0)
     if not is_formed:
         monkeypatch.setattr(problem, "_is_worth_forming", lambda *_: False)
@@ -127,7 +127,7 @@ def test_agreement_with_scikit_learn():
 
 
 def test_cox_reproduces_the_published_breslow_estimate():
-    """Freireich's leukaemia trial: 1.509 for the placebo with Breslow's rule, 1.572 with Efron's."""
+    """Freireich's leukaemia trial: 1.509 with Breslow's rule, and 1.572 with Efron's."""
     treated = [6, 6, 6, 7, 10, 13, 16, 22, 23]
     censored = [6, 9, 10, 11, 17, 19, 20, 25, 32, 32, 34, 35]
     placebo = [1, 1, 2, 2, 3, 4, 4, 5, 5, 8, 8, 8, 8, 11, 11, 12, 12, 15, 17, 22, 23]

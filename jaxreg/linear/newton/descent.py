@@ -73,13 +73,14 @@ class Descent:
     def run(
         self, start: np.ndarray, eta: np.ndarray, lambdas: np.ndarray, goal: float, max_steps: int
     ) -> Iterates:
-        """Steps from one point, until each row meets `goal` on the working set, or stops gaining."""
+        """Steps from one point, until each row meets `goal` on the working set or stalls."""
         family, model, count = self.family, self.model, len(lambdas)
         residual, deviance = family.residual(eta), 2 * float(family.loss(eta)[0])
         correlation = self.slab.correlate(residual).repeat(count, 0)
         eta, residual = (np.broadcast_to(x, (count, *x.shape[1:])) for x in (eta, residual))
         coef, lam, scale = np.tile(start, (count, 1)), lambdas[:, None], np.ones((count, 1))
-        result = Iterates(coef.copy(), *np.empty((2, *eta.shape), eta.dtype), np.zeros(count))
+        etas, duals = np.empty((2, *eta.shape), eta.dtype)
+        result = Iterates(coef.copy(), etas, duals, np.zeros(count))
         rows, error = np.arange(count), np.full(count, np.inf)
         inner_goal = np.full(count, goal / 2 if family.is_quadratic or max_steps == 1 else 1e-3)
 

@@ -62,7 +62,8 @@ class _Anderson:
 
     def __init__(self, like: np.ndarray, dtype: type) -> None:
         rows, size = like.shape
-        self._moves, self._changes = np.zeros((2, rows, _MEMORY, size), dtype)
+        self._moves: np.ndarray = np.zeros((rows, _MEMORY, size), dtype)
+        self._changes = self._moves.copy()
         self._products = np.zeros((rows, _MEMORY, _MEMORY))
         self._plain, self._last, self._size, self._count = like, like, np.full(rows, np.inf), 0
         self._damping = float(np.finfo(dtype).eps) ** 0.6 / 10 * np.eye(_MEMORY)

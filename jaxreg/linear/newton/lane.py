@@ -164,7 +164,7 @@ class _NewtonStages(Stages):
         yield from map(self._without_optimum, self.walk(exact, True))
 
     def _polished(self, blocks: Iterator[Block]) -> Iterator[Block]:
-        """A gap is quadratic in the coefficients' error, so one more round gives twice the digits."""
+        """The gap is quadratic in the coefficients' error. One more round doubles the digits."""
         fine, best = NewtonProblem(self.lane.model, self.lane.form, max(self.tol * 1e-6, 1e-14)), {}
         for block in blocks:
             yield block

@@ -30,7 +30,7 @@ _MAX_STEPS = 10
 
 
 def _is_worth_forming(side: int, cost: int, budget: int) -> bool:
-    """Whether a Hessian's factor costs less than FISTA, at `cost` for a product with the columns."""
+    """Whether factoring a Hessian beats FISTA, at `cost` per product with the columns."""
     return side <= 1200 or (side**3 <= 4000 * cost and 32 * side**2 <= budget)
 
 
@@ -48,7 +48,8 @@ class NewtonProblem(Problem):
     def __init__(self, model: Model, form: Form, goal: float, dtype: type = np.float64) -> None:
         """Steps aim at a gap of `goal`. In float32 they take half the time, and may fail."""
         self.design, self.form, self.goal, self._dtype = model.design, form, goal, dtype
-        self.family, self._offset = model.family.cast(dtype), model.offset.astype(dtype)
+        self.family = model.family.cast(dtype)
+        self._offset: np.ndarray = model.offset.astype(dtype)
         self.is_rough = dtype is np.float32
         self._responses, (n, p) = self.family.num_responses, self.design.shape
         self._is_movable, self._is_screened = model.is_movable, model.is_movable & (form.limits > 0)
@@ -114,7 +115,8 @@ class NewtonProblem(Problem):
             shapes = np.stack([form.metric(np.ones(size)), np.ones(size) * getattr(form, "l2", 0)])
             shapes = shapes.reshape(2, -1, count)
             copies = count if not is_exact and np.allclose(shapes, shapes[..., :1], atol=0) else 1
-        kind, side = Quadratic, size // copies
+        kind: type[Quadratic] = Quadratic
+        side = size // copies
         if size == len(self.free) or _is_worth_forming(side, count * cost, budget):
             kind = Formed
         is_plain = copies == count and self.family.has_plain_curvature and size > len(self.free)

@@ -1,1 +1,1 @@
-"""The host solvers for the commonest model: the elastic net, on one Gaussian response and dense X."""
+"""The host solvers for the commonest model: a dense elastic net with one Gaussian response."""

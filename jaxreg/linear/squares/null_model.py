@@ -18,7 +18,7 @@ class NullModel:
             return submatrix(gram, positions, positions)
 
         is_free = (factors.l1 == 0) & (factors.l2 == 0) & (loss.moments.x_scale > 0)
-        rank = loss.num_rows - np.any(loss.moments.x_centre)
+        rank = loss.num_rows - bool(np.any(loss.moments.x_centre))
         basis = basis_among(np.flatnonzero(is_free), gram_of, rank)
 
         coef, zeros = np.zeros((1, len(basis))), np.zeros(len(basis))

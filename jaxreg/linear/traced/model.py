@@ -76,6 +76,7 @@ class Model:
             shrinkage, setting.shape, self.moments, setting.standardize, null.deviance
         )
         self.size = (self.p + 1) * count
+        self.is_alive = jnp.append(x.scale > 0, self.has_constant).repeat(count)
 
     def eta(self, variables: jax.Array) -> jax.Array:
         return predict(self.columns, variables) + self.offset
@@ -95,7 +96,9 @@ class Model:
             return variables + size * steps * pull
 
         def prox(point: jax.Array, size: jax.Array) -> jax.Array:
-            return point + form.correction(point, jnp.zeros_like(point), size * steps, lam)
+            moved = point + form.correction(point, jnp.zeros_like(point), size * steps, lam)
+            # Neither the loss nor the penalty determines these, so they stay where they are.
+            return jnp.where(form.is_free & ~self.is_alive, optimum, moved)
 
         one = jnp.ones((), self.dtype)
         return differentiable_minimiser(gradient_step, prox, lambda: (optimum, one, None), optimum)[

@@ -70,12 +70,9 @@ class _Program:
 
     def grid(self, count: int) -> jax.Array:
         model, (top, settled) = self.model, self.top()
-        is_alive = jnp.append(model.moments.x_scale > 0, False).repeat(model.setting.responses)
-        l2 = (
-            is_alive * (model.form.l2 if isinstance(model.form, Separable) else 0) / model.stiffness
-        )
+        l2 = model.form.l2 / model.stiffness if isinstance(model.form, Separable) else 0.0
         first = jnp.where(jnp.isinf(top), settled, top)
-        ends = grid_ends(first, l2, self.is_ridge(), model.setting.is_tall)
+        ends = grid_ends(first, l2 * model.is_alive, self.is_ridge(), model.setting.is_tall)
         return ends[0] * (ends[1] / ends[0]) ** jnp.linspace(0, 1, count, dtype=ends.dtype)
 
     def solve(self, lambdas: jax.Array, tol: Any) -> tuple[jax.Array, jax.Array]:

@@ -65,7 +65,7 @@ class Rounds:
         fits = is_active.sum() <= 0.9 * capacity
         scores = (jnp.abs(form.pressure(correlation)) - lam * form.limits).max(0)[:-1]
         _, chosen = jax.lax.top_k(jnp.where(is_active, jnp.inf, scores), capacity)
-        variables = jnp.append(chosen, model.p)
+        variables: Any = jnp.append(chosen, model.p)
         small = on(model.columns[:, chosen], form.restrict(variables), variables, is_open & fits)
         # One of the two takes no steps. Under `vmap`, a `cond` would run both in full.
         return on(model.columns, form, slice(None), is_open & ~fits).at[:, variables].add(small)

@@ -131,10 +131,11 @@ def cross_validate(
                 part = solve_path(
                     job.without(rows), whole[0].lambdas, 0, tol, any(shares), lanes, fold
                 )
-                eta, refitted = (None if x is None else scorer.predictors(x, rows) for x in part)
+                etas = [scorer.predictors(fits, rows) for fits in part if fits is not None]
                 for index, share in enumerate(shares):
-                    mixed = eta + share * (refitted - eta) if share else eta  # type: ignore[operator]
-                    errors[index, fold] = scorer.errors(mixed, rows)
+                    errors[index, fold] = scorer.errors(
+                        etas[0] + share * (etas[-1] - etas[0]), rows
+                    )
                 gap = np.max([fits.gap for fits in part if fits is not None], axis=0)
                 if worst_fold is None or not gap.max() <= worst_fold[0].max():
                     worst_fold = gap, whole[0].lambdas
