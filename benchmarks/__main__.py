@@ -10,18 +10,21 @@ from pathlib import Path
 
 import jax
 
-from benchmarks import agreement, fista, paths, sweeps, training
+from benchmarks import agreement, fista, paths, scaling, sweeps, training
 
 SECTIONS = {
     "paths": paths.run,
     "interfaces": paths.run_interfaces,
+    "features": scaling.run_features,
+    "scaling": scaling.run,
+    "huge": scaling.run_huge,
     "agreement": agreement.run,
     "fista": fista.run,
     "sweeps": sweeps.run,
     "step": training.run_step,
     "training": training.run_quality,
 }
-PACKAGES = "jaxreg jax optax numpy scipy scikit-learn celer skglm jaxopt".split()  # noqa: SIM905
+PACKAGES = "jaxreg jax optax numpy scipy scikit-learn celer skglm sortedl1 jaxopt".split()  # noqa: SIM905
 
 
 def describe_machine() -> str:
@@ -54,4 +57,5 @@ def main() -> None:
         SECTIONS[name](options)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -35,7 +35,7 @@ from jaxreg.sweeps import Best, SweepResult, sweep
 from jaxreg.transforms import PenaltyState, ProximalState, add_penalty, apply_prox, proximal
 from jaxreg.zeros import SparsityReport, sparsity
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Best",

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.model_selection import check_cv
+from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -137,7 +138,7 @@ class ChosenLam(LinearEstimator):
     lambdas: Any
     num_lambdas: int
     l1_ratio: Any
-    random_state: int
+    random_state: Any
 
     def _folds(self, X: Any, y: Any) -> Any:
         if isinstance(self.cv, int | np.integer):
@@ -156,13 +157,16 @@ class ChosenLam(LinearEstimator):
     def _solve(self, X: Any, y: Any, penalty: Penalty, options: dict[str, Any]) -> LinearFit:
         if self.rule not in ("min", "1se"):
             raise ValueError(f'`rule` must be "min" or "1se", but got {self.rule!r}.')
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31 - 1)
         self.cross_validation_ = result = cross_validate(
             X,
             y,
             penalty,
             folds=self._folds(X, y),
             metric=self.metric,
-            seed=self.random_state,
+            seed=seed,
             lambdas=self.lambdas,
             num_lambdas=self.num_lambdas,
             l1_ratio=self.l1_ratio,

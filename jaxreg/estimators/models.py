@@ -73,7 +73,7 @@ class RegressorCV(Regression, ChosenLam):
     Args:
         cv: a number of shuffled folds, or a splitter or splits that hold out each row once.
         rule: "min" for `lambda_min`, or "1se" for `lambda_1se`.
-        random_state: the integer `seed` of the shuffle.
+        random_state: for the shuffle. An integer is the `seed`.
 
     The other arguments are those of `jaxreg.cross_validate`, whose result is `cross_validation_`.
     """
@@ -88,7 +88,7 @@ class RegressorCV(Regression, ChosenLam):
         lambdas: Any = None,
         num_lambdas: int = 100,
         l1_ratio: Any = None,
-        random_state: int = 0,
+        random_state: Any = 0,
         family: str = "gaussian",
         delta: float | None = None,
         fit_intercept: bool = True,
@@ -128,7 +128,7 @@ class ClassifierCV(Classification, ChosenLam):
         lambdas: Any = None,
         num_lambdas: int = 100,
         l1_ratio: Any = None,
-        random_state: int = 0,
+        random_state: Any = 0,
         fit_intercept: bool = True,
         standardize: bool = False,
         relax: Any = 0.0,

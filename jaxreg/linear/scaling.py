@@ -69,14 +69,14 @@ def largest_lambda(null_correlation: Array, limits: Array) -> Array:
     return (abs(null_correlation) * reciprocal(limits)).max()
 
 
-def grid_ends(top: Array, l2: Array, is_ridge: Any, is_tall: bool) -> Array:
-    """The first and last λ of the default path, given `largest_lambda`."""
+def grid_ends(top: Array, l2: Array, is_ridge: Any, is_tall: bool, unbounded: Any = 1.0) -> Array:
+    """The first and last λ of the default path. If `top` is inf, they are `unbounded`."""
     xp = l2.__array_namespace__()
     # Ridge shrinks a direction of variance v by v / (v + λ). No direction has more than the sum of
     # the columns' variances, and few have under a thousandth of the smallest.
     variances = reciprocal(l2)
     ridge = [1e3 * variances.sum(), 1e-5 * reciprocal(l2.max())]
     lasso = [top, top / (1000 if is_tall else 100)]
-    ends = xp.where(is_ridge, xp.stack(ridge), xp.stack(lasso))
+    ends = xp.where(is_ridge, xp.stack(ridge), xp.where(top < np.inf, xp.stack(lasso), unbounded))
     # If nothing can enter the model, any grid gives the same fits.
     return xp.where(ends[0] > 0, ends, xp.asarray([1.0, 1e-3], dtype=ends.dtype))

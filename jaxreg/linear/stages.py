@@ -12,12 +12,12 @@ from jaxreg.linear.screening import Point
 from jaxreg.linear.working_sets import PathSolver, Problem
 
 
-def _with_waypoints(lambdas: np.ndarray, top: float) -> np.ndarray:
+def _with_waypoints(lambdas: np.ndarray, top: float, density: float) -> np.ndarray:
     """Distinct λ in decreasing order, with more in each long jump, where forecasts would fail."""
     stops = np.unique(np.append(lambdas[lambdas < top], top))
     ratios = stops[1:] / stops[:-1]
     extra = [
-        np.geomspace(stops[i], stops[i + 1], min(int(5 * np.log(ratios[i])), 60) + 2)[1:-1]
+        np.geomspace(stops[i], stops[i + 1], min(int(density * np.log(ratios[i])), 60) + 2)[1:-1]
         for i in np.flatnonzero(ratios > 1.25)
     ]
     return np.unique(np.concatenate([lambdas, *extra]))[::-1]
@@ -26,12 +26,15 @@ def _with_waypoints(lambdas: np.ndarray, top: float) -> np.ndarray:
 class Stages(abc.ABC):
     """Each solver starts from the solutions of those before, or from `null`, the model at λ_max."""
 
+    # Waypoints per unit of log λ.
+    density = 5.0
+
     def __init__(
         self, exact: Problem, null: Point, lambdas: np.ndarray, tol: float, goal: float
     ) -> None:
         """The solvers aim at `goal`. The rest of `tol` is kept for rounding the result."""
         self.exact, self.tol, self.goal, self._null_point = exact, tol, goal, null
-        self.positive = _with_waypoints(lambdas[lambdas > 0], null.lam)
+        self.positive = _with_waypoints(lambdas[lambdas > 0], null.lam, self.density)
         self.grid = self.positive if lambdas.all() else np.append(self.positive, 0.0)
         # For each of the caller's λ, its row in the grid.
         self.rows = np.searchsorted(-self.grid, -lambdas)

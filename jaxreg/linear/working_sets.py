@@ -113,7 +113,7 @@ class PathSolver:
         problem = self.problem
         forecast = Forecast(start, np.zeros_like(start.coef), np.empty(0, int))
         gaps_here: list[float] = []
-        stalls = 0
+        stalls, patience = 0, _MAX_STALLS
         while done < end:
             pending = self.lambdas[done:end][: problem.rows_at_once()]
             if not (attempt := problem.attempt(start, forecast, pending, stalls)):
@@ -140,7 +140,11 @@ class PathSolver:
                 gaps_here.append(gap[0])
                 if stalls and problem.is_rough:
                     return
-                passed = int(stalls >= _MAX_STALLS or len(gaps_here) >= _MAX_ROUNDS)
+                passed = int(
+                    stalls >= patience or len(gaps_here) >= _MAX_ROUNDS * patience / _MAX_STALLS
+                )
+                # What defeats one λ usually defeats the next, which is then given less time.
+                patience = 2 if passed else patience
             if passed:
                 block = Block(np.arange(done, done + count), columns, coef, gap)
                 yield block.part(slice(passed)), states[:passed]

@@ -55,6 +55,7 @@ class Penalty(abc.ABC):  # noqa: B024
 
     For a penalty of your own, subclass it: annotate the fields, and define `value` and `prox` for
     one array. Paths vary the field named `lam`. Set `is_convex = False` if it is not.
+    A field that must not be traced needs `dataclasses.field(metadata={"static": True})`.
     """
 
     is_convex: ClassVar[bool] = True

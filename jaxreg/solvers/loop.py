@@ -38,7 +38,7 @@ def _dot(a: PyTree, b: PyTree) -> jax.Array:
     return jnp.asarray(sum(jax.tree.leaves(jax.tree.map(lambda x, y: jnp.sum(x * y), a, b))))
 
 
-def _norm(a: PyTree) -> jax.Array:
+def norm(a: PyTree) -> jax.Array:
     return jnp.sqrt(_dot(a, a))
 
 
@@ -57,12 +57,12 @@ def _curvature(old: Point, new: Point, eps: float) -> jax.Array:
     rounding. The values catch a jump across a valley between two flat places.
     """
     shift = _move(new.at, -1, old.at)
-    distance = _norm(shift)
+    distance = norm(shift)
     rounding = 100 * eps * (jnp.abs(old.value) + jnp.abs(new.value))
     bend = new.value - old.value - _dot(old.gradient, shift) - rounding
-    by_gradient = _norm(_move(new.gradient, -1, old.gradient)) / distance
+    by_gradient = norm(_move(new.gradient, -1, old.gradient)) / distance
     # Values can carry more rounding than their size shows, so they count only after a long move.
-    by_value = jnp.where(distance > eps**0.5 * 30 * _norm(new.at), 2 * bend / distance**2, 0)
+    by_value = jnp.where(distance > eps**0.5 * 30 * norm(new.at), 2 * bend / distance**2, 0)
     return jnp.where(distance == 0, 0, jnp.maximum(by_gradient, by_value))
 
 
@@ -78,7 +78,7 @@ def _sliding(old: Point, new: Point, step_size: jax.Array, eps: float) -> jax.Ar
         is_sliding = (move > 2 * eps * jnp.abs(x)) & (step_size * jnp.abs(g_new - g) < 1e-3 * move)
         return jnp.where(is_sliding, move, 0)
 
-    return _norm(jax.tree.map(moves, old.at, new.at, old.gradient, new.gradient))
+    return norm(jax.tree.map(moves, old.at, new.at, old.gradient, new.gradient))
 
 
 def minimise(
@@ -107,11 +107,11 @@ def minimise(
         return Point(at, value.astype(dtype), gradient)
 
     first = evaluate(start)
-    start_slope, start_size = _norm(first.gradient), _norm(start)
+    start_slope, start_size = norm(first.gradient), norm(start)
     # The gradient at the origin tells the problem's scale when the start is already optimal.
     origin_slope = jax.lax.cond(
         start_size > 0,
-        lambda: _norm(evaluate(jax.tree.map(jnp.zeros_like, start)).gradient),
+        lambda: norm(evaluate(jax.tree.map(jnp.zeros_like, start)).gradient),
         lambda: start_slope,
     )
     far_slope = jnp.maximum(start_slope, jnp.where(jnp.isfinite(origin_slope), origin_slope, 0))
@@ -123,10 +123,10 @@ def minimise(
 
         # The proximal gradient, relative to the gradients that this problem has. It cannot be
         # known to better than the rounding of the parameters.
-        reach = (_norm(params) + eps**2 * start_size) / length
-        scale = jnp.maximum(_norm(old.gradient), jnp.minimum(reach, far_slope))
+        reach = (norm(params) + eps**2 * start_size) / length
+        scale = jnp.maximum(norm(old.gradient), jnp.minimum(reach, far_slope))
         scale = jnp.where(scale > 0, scale, reach)
-        residual = jnp.maximum(_norm(stride) / length, eps / 4 * reach)
+        residual = jnp.maximum(norm(stride) / length, eps / 4 * reach)
         optimality = jnp.where(residual == 0, 0, residual / scale)
 
         age = jnp.where(restart & (_dot(stride, velocity) < 0), 0, state.age)
@@ -134,22 +134,22 @@ def minimise(
         head_start = jnp.minimum(age / (age + 1), 0.9) if restart else 0
         inertia = jnp.maximum(age / (age + 3), head_start)
         new = evaluate(_move(params, inertia, velocity) if momentum else params)
-        is_finite = jnp.isfinite(new.value + _norm(new.gradient) + residual)
+        is_finite = jnp.isfinite(new.value + norm(new.gradient) + residual)
         # A move of this size would change the loss by as much as its whole value.
         decisive = 3 * jnp.sqrt(length * jnp.abs(old.value))
         sliding = jnp.maximum(_sliding(old, new, length, eps) - eps / 50 * reach * length, 0)
         optimality = jnp.maximum(optimality, jnp.where(sliding > 0, sliding / decisive, 0))
         # Slope and curvature that vanish together mark an infimum at infinity.
-        is_flat = jnp.maximum(reach, _norm(old.gradient)) < eps**1.5 * jnp.minimum(
+        is_flat = jnp.maximum(reach, norm(old.gradient)) < eps**1.5 * jnp.minimum(
             origin_slope, start_slope
         )
-        has_escaped = is_flat & (_norm(params) > start_size)
+        has_escaped = is_flat & (norm(params) > start_size)
 
         if step_size is None:
             load = jnp.where(is_finite, length * _curvature(old, new, eps), jnp.inf)
             is_accepted = load <= 1
             # At an exact fixed point, growth ends once rounding no longer limits the measure.
-            may_grow = (_norm(stride) > 0) | (reach > scale)
+            may_grow = (norm(stride) > 0) | (reach > scale)
             growth = jnp.where(may_grow, jnp.clip(0.2 / load, 1.05, 2), 1)
             length *= jnp.where(is_accepted, growth, jnp.clip(1 / load, 0.1, 0.5))
             rejections = jnp.where(is_accepted, 0, state.rejections + 1)

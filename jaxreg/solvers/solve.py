@@ -100,8 +100,8 @@ def _compile(loss: Loss) -> Callable[..., Solution]:
             rounded = cast_like(wide, start)
             return smooth(cast_like(rounded, wide)) + value_of_terms(terms, rounded)
 
-        def gradient_step(wide: Leaves, step: jax.Array) -> Leaves:
-            return jax.tree.map(lambda x, slope: x - step * slope, wide, jax.grad(smooth)(wide))
+        def descent(wide: Leaves, step: jax.Array) -> Leaves:
+            return jax.tree.map(lambda slope: -step * slope, jax.grad(smooth)(wide))
 
         def run() -> tuple[Leaves, jax.Array, tuple[jax.Array, ...]]:
             last = minimise(
@@ -123,7 +123,7 @@ def _compile(loss: Loss) -> Callable[..., Solution]:
         first = jax.tree.map(widen, start)
         # Accelerators would otherwise round the loss's products far above the tolerance.
         with jax.default_matmul_precision("highest"):
-            optimum, diagnostics = differentiable_minimiser(gradient_step, prox, run, first)
+            optimum, diagnostics = differentiable_minimiser(descent, prox, run, first)
             value = objective(optimum)
         optimality, count, recorded = diagnostics
         num_steps = count[0].astype(jnp.int32) * 2**16 + count[1].astype(jnp.int32)

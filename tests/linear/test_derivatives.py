@@ -89,6 +89,39 @@ def test_fit_against_finite_differences_with_more_columns_than_rows(name, x64, r
     )
 
 
+@pytest.mark.parametrize(
+    "make", [lambda lam: jr.group_lasso(lam, np.arange(12) // 3), jr.slope, jr.total_variation]
+)
+def test_coupled_penalties_on_uneven_scales_in_float32(make):
+    X, y, _ = data("gaussian")
+    X = X * np.geomspace(0.3, 20, 12)
+
+    def size(t, **options):
+        return (
+            jr.fit(X * (1 + t[1] * np.arange(12)), y, make(0.05 + t[0]), **options).coef ** 2
+        ).sum()
+
+    expected = [(size(t, tol=1e-12) - size(-t, tol=1e-12)) / 2e-5 for t in 1e-5 * np.eye(2)]
+    np.testing.assert_allclose(jax.jit(jax.grad(size))(np.zeros(2)), expected, rtol=2e-3)
+
+
+def test_cox_at_weights_of_zero():
+    X, y, options = data("cox")
+    is_out = (np.arange(80) % 3 == 0) & (y[:, 0] < y[:, 0].max())
+
+    def size(t):
+        weights = (~is_out & (y[:, 0] < y[:, 0].max())) + t * is_out
+        return (jr.fit(X, y, jr.l1(0.05), sample_weight=weights, **options).coef ** 2).sum()
+
+    np.testing.assert_allclose(jax.grad(size)(0.0), (size(1e-4) - size(0.0)) / 1e-4, rtol=0.01)
+
+
+def test_a_bisected_lambda_max_refuses_its_derivative():
+    X, y, _ = data("several")
+    with pytest.raises(NotImplementedError, match="no derivative"):
+        jax.grad(lambda t: jr.lambda_max(X, t * y, jr.nuclear_norm()))(1.0)
+
+
 def test_duplicate_columns_and_the_intercept_in_float32():
     X, y, _ = data("gaussian")
 

@@ -245,6 +245,27 @@ def test_no_finite_optimum_when_traced_wide_or_non_convex():
             assert not jr.fit(X, y, penalty, **options).converged
 
 
+def test_one_separating_column_leaves_the_others_fitted():
+    X, y, options = data("binomial", 200, 5)
+    X = np.column_stack([X, np.isin(np.arange(200), np.flatnonzero(y)[:3])])
+    nearly = jr.fit(X, y, jr.l1(0.01, [1] * 5 + [1e-6]), **options)
+    with pytest.warns(jr.ConvergenceWarning, match="no finite optimum"):
+        fit = jr.fit(X, y, jr.l1(0.01, [1] * 5 + [0]), **options)
+    np.testing.assert_allclose(fit.coef[:5], nearly.coef[:5], atol=1e-3)
+    with pytest.warns(jr.ConvergenceWarning, match="no finite optimum"):
+        jr.fit(X, y, jr.mcp(0.001), **options)
+    with pytest.warns(jr.ConvergenceWarning, match="no finite optimum"):
+        jr.fit(X[:, :5], X[:, :5].sum(1) > 5, jr.total_variation(0.1), **options)
+    assert jr.fit(X, y, jr.box(-50, 50), **options).converged
+
+
+@pytest.mark.parametrize("name", ["binomial", "poisson", "cox", "huber"])
+@pytest.mark.parametrize("penalty", [jr.l2(0.01), jr.elastic_net(0.01, 0.01)], ids=["ridge", "net"])
+def test_a_light_ridge_on_raw_wide_data(name, penalty):
+    X, y, options = data(name, 30, 400)
+    assert jr.fit(X * np.geomspace(10, 1e4, 400), y, penalty, **options).converged
+
+
 @pytest.mark.parametrize("size", [1e-3, 1, 1e6])
 def test_poisson_with_large_raw_features_and_counts(size, engine, rng):
     X = rng.lognormal(size=(100, 4)).astype("f").astype(float) * [1, 128, 2**14, 2**20]

@@ -161,6 +161,12 @@ def test_the_relaxed_lasso_refits_the_support(name, engine):
     np.testing.assert_allclose(path(0.25).coef, 0.75 * lasso.coef + 0.25 * refit.coef, atol=1e-6)
 
 
+def test_without_a_lambda_max_the_grid_runs_from_no_fit_to_least_squares():
+    X, y, _ = data("gaussian")
+    fits, unpenalised = jr.path(X, y, Huberised(1.0), num_lambdas=5), jr.fit(X, y, jr.l2(0.0))
+    np.testing.assert_allclose(fits.coef[[0, -1]], [np.zeros(12), unpenalised.coef], atol=2e-3)
+
+
 def test_a_penalty_of_ones_own_works_everywhere():
     params = {"w": jnp.array([4.0, 0.5]), "b": jnp.ones(1)}
     selected = Huberised(1.0).on("w")
@@ -191,6 +197,7 @@ def test_a_penalty_of_ones_own_works_everywhere():
         (jr.slope(weights=[2, 1]), "`weights` has 2 entries"),
         (jr.l1() + jr.box([0, 0]), "`lo` has shape"),
         (jr.l1() + jr.box(1, 2), "exclude zero"),
+        (Huberised(-1.0), "`lam` must be"),
         (jr.nuclear_norm(), "needs matrices"),
     ],
 )

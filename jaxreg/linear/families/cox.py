@@ -57,6 +57,7 @@ class Cox(Family):
         self._places = xp.argsort(self._order)
         self._events, self._sorted_weights = (weights * y[1])[None], weights[self._order]
         keys, events = -times[self._order], self._events[0, self._order]
+        self._is_empty = self._sorted_weights.cumsum() == 0
         self._last = last = xp.searchsorted(keys, keys, side="right") - 1
         length: dict[str, Any] = {"minlength" if xp.__name__ == "numpy" else "length": len(keys)}
         self.deaths = xp.bincount(last, events, **length).astype(weights.dtype)
@@ -78,23 +79,28 @@ class Cox(Family):
     def _shifted(self, eta: Array) -> Array:
         """In the order of time, and moved into the range of `exp` without changing the loss."""
         xp, eta = self.xp, self.in_order(eta)
-        eta = xp.where(self._sorted_weights > 0, eta, eta.min(-1, keepdims=True))
-        eta, decisive = (
-            eta - eta.max(-1, keepdims=True),
+        weighted = xp.where(self._sorted_weights > 0, eta, eta.min(-1, keepdims=True))
+        top, decisive = (
+            weighted.max(-1, keepdims=True),
             -1.2 * float(np.log(xp.finfo(eta.dtype).eps)),
         )
-        if xp is np and eta.min() > -2.5 * decisive:
-            return eta
+        if xp is np and np.ptp(eta, axis=-1).max() < 2.5 * decisive:
+            return eta - top
         # Once a risk outweighs all before it beyond rounding, it does not matter by how much.
-        peaks = np.maximum.accumulate(eta, -1) if xp is np else jax.lax.cummax(eta, eta.ndim - 1)
+        if xp is np:
+            peaks = np.maximum.accumulate(weighted, -1)
+        else:
+            top, weighted = jax.lax.stop_gradient((top, weighted))
+            peaks = jax.lax.cummax(weighted, eta.ndim - 1)
         peaks = peaks.take(self._last, -1)
-        spare = xp.maximum(xp.diff(peaks, axis=-1, append=peaks[..., -1:]) - decisive, 0)
-        return eta + _sums_from(spare if xp is np else jax.lax.stop_gradient(spare))
+        spare = xp.maximum(xp.diff(peaks, axis=-1, append=top) - decisive, 0)
+        return xp.minimum(eta - top + _sums_from(spare), decisive)
 
     def _risks(self, eta: Array) -> tuple[Array, Array]:
         """Each row's risk and each risk set's sum, in the order of time."""
         risks = self._sorted_weights * self.xp.exp(self._shifted(eta))
-        return risks, self.xp.maximum(risks.cumsum(-1), float(self.xp.finfo(eta.dtype).tiny) ** 0.9)
+        sums = self.xp.maximum(risks.cumsum(-1), float(self.xp.finfo(eta.dtype).tiny) ** 0.9)
+        return risks, sums + self._is_empty
 
     def _expected(self, risks: Array, sums: Array) -> Array:
         return self.in_rows(risks * _sums_from(self.deaths / sums))

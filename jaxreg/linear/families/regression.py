@@ -43,6 +43,8 @@ def weighted_median(values: Array, weights: Array) -> Array:
 @dataclasses.dataclass
 class Huber(Family):
     delta: Array = 1.0
+    # Outliers have no curvature. This share of a bound on it keeps Newton steps in proportion.
+    caution: float = 1e-4
 
     is_location = True
 
@@ -71,9 +73,8 @@ class Huber(Family):
         return self.weights * self._clip(self.y - eta)
 
     def curvature(self, eta: Array) -> Curvature:
-        # Outliers have none. A little keeps the Newton step finite when they are the majority.
         share = self._inlier_share(eta)
-        return Curvature(self.weights * self.xp.where(share < 1, 1e-4 * share, share))
+        return Curvature(self.weights * self.xp.where(share < 1, self.caution * share, share))
 
     def mismatch(self, eta: Array, residual: Array, dual: Array) -> Array:
         error, raw = self.y - eta, dual * reciprocal(self.weights)

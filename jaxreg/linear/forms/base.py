@@ -63,6 +63,10 @@ class Form(abc.ABC):
         `deviance` is twice the loss, and `noise` the rounding error of `correlation`.
         """
 
+    def value(self, coef: Array, lam: Array) -> Array:
+        """The penalty of each row, where that is cheap. NaN turns off the checks that use it."""
+        return np.nan
+
     def metric(self, diagonal: Array) -> Array:
         """Curvatures near these, whose reciprocals the prox accepts as steps."""
         return diagonal

@@ -93,10 +93,17 @@ class General(Form):
         move = abs(self.correction(coef, step * correlation, step, lam))
         return (xp.maximum(move - 4 * xp.finfo(coef.dtype).eps * abs(coef), 0) / step).max(-1)
 
-    def saturation(self, correlation: Array) -> tuple[Array, Array]:
-        """The λ from which one step from zero gives zero, or inf; and from which it hardly changes.
+    def is_flat_beyond(self, coef: np.ndarray, lam: float) -> bool:
+        """Whether doubling these variables, which are all of them, leaves the penalty as it is."""
+        point = (coef * self.unit)[: math.prod(self.shape)].reshape(self.shape)
+        penalty = map_field(lambda own: own * lam, self.penalty, "lam")
+        with jax.enable_x64():
+            return float(penalty.value(2 * point) - penalty.value(point)) * self.strength < 1e-9
 
-        Both are found by bisection, in units in which the step and the correlation are about 1.
+    def landmarks(self, correlation: Array, is_tall: bool) -> tuple[Array, Array]:
+        """λ_max or inf, and the ends of a grid, by bisection on one step from zero.
+
+        Without a λ_max, the grid runs from where the prox stops changing to where it hardly acts.
         """
         xp, step = correlation.__array_namespace__(), 1 / self.metric(1 + 0 * self.unit)
         move = xp.where(self.is_free, 0, step * correlation)[None]
@@ -109,15 +116,18 @@ class General(Form):
         def halve(_: Any, ends: Array) -> Array:
             middle = ends.mean(0)
             trial = result(middle)
-            distance = abs(trial[1] - limit).max()
-            is_past = xp.stack([~trial[0].any(), distance <= 1e-3 * abs(move - limit).max()])
+            is_settled = abs(trial[1] - limit).max() <= 1e-3 * reach
+            has_effect = abs(trial[2] - move).max() >= (1e-4 if is_tall else 1e-2) * reach
+            is_past = xp.stack([~trial[0].any(), is_settled, has_effect])
             return xp.where(is_past, xp.stack([ends[0], middle]), xp.stack([middle, ends[1]]))
 
-        ends = xp.asarray([[-30, -30], [30, 30]], dtype=correlation.dtype)
+        ends = xp.asarray([[-30] * 3, [30] * 3], dtype=correlation.dtype)
         limit = result(ends[1])[0]
+        reach = abs(move - limit).max()
         if isinstance(correlation, jax.Array):
             ends = jax.lax.fori_loop(0, 32, halve, ends)
         else:
             ends = functools.reduce(lambda ends, _: halve(_, ends), range(56), ends)
-        empty, settled = size * 2.0 ** ends[1]
-        return xp.where(limit.any(), xp.inf, empty), settled
+        empty, settled, light = size * 2.0 ** ends[1]
+        ends = xp.stack([settled, xp.minimum(light, settled / 100)])
+        return xp.where(limit.any(), xp.inf, empty), ends

@@ -47,6 +47,10 @@ class Norm(Form):
         moved = (move - pull * self._per_unit - shrinkage * coef) / (1 + shrinkage)
         return coef.__array_namespace__().where(is_zero & (threshold > 0), -coef, moved)
 
+    def value(self, coef: Array, lam: Array) -> Array:
+        u = coef * self.unit
+        return lam[..., 0] * (self._norm(u) + self.l2 * (u * u).sum(-1) / 2)
+
     def gap(
         self, coef: Array, correlation: Array, deviance: Array, lam: Array, noise: Array
     ) -> Array:

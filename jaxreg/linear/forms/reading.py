@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxreg.checks import scalar
 from jaxreg.linear.forms.base import Form
 from jaxreg.linear.forms.general import General
 from jaxreg.linear.forms.norms import Groups, Sorted
@@ -92,6 +93,8 @@ def read_penalty(
             "A path varies one `lam`, but this penalty is a sum with several. For L1 plus L2, use "
             "`elastic_net(l1_ratio=...)`."
         )
+    for lam in lams:
+        scalar("lam", lam)
     lam = lams[0] if len(lams) == 1 else 1.0
     if len(lams) == 1:
         penalty = map_field(lambda _: 1.0, penalty, "lam")

@@ -50,6 +50,13 @@ class Separable(Form):
         floor, ceiling = self.low - coef, self.high - coef
         return xp.where(moved < floor, floor, xp.where(moved > ceiling, ceiling, moved))
 
+    def value(self, coef: Array, lam: Array) -> Array:
+        return (
+            lam[..., 0] * (abs(coef) @ self.l1 + coef**2 @ self.l2 / 2)
+            if self.is_convex
+            else np.nan
+        )
+
     def pressure(self, correlation: Array) -> Array:
         if self.low is None:
             return correlation
@@ -62,7 +69,7 @@ class Separable(Form):
         if self.low is None:
             return correlation
         xp, ridge, l1 = coef.__array_namespace__(), lam * self.l2 * coef, lam * self.l1
-        margin = 4 * xp.finfo(coef.dtype).eps * abs(coef)
+        margin = 16 * xp.finfo(coef.dtype).eps * abs(coef)
         ceiling = xp.where(coef + margin >= self.high, ridge + l1 * xp.sign(coef), xp.inf)
         floor = xp.where(coef - margin <= self.low, ridge + l1 * xp.sign(coef), -xp.inf)
         return clip(correlation, floor, ceiling)

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxreg.linear.families import Curvature, Family
 from jaxreg.linear.forms import Form
+from jaxreg.linear.newton.pivots import Pivots
 from jaxreg.linear.newton.quadratic import InnerSolver, Quadratic, Subproblem
 from jaxreg.linear.newton.slabs import Slab
 
@@ -21,6 +22,7 @@ class Iterates(NamedTuple):
     eta: np.ndarray
     dual: np.ndarray
     mismatch: np.ndarray
+    deviance: np.ndarray
 
 
 def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -43,7 +45,7 @@ class Descent:
         self.curvature, self.model, self.inner = curvature, model, inner
         diagonal = curvature.diagonal
         self._flatness = 1 / (diagonal + 1e-4 * diagonal.mean() + 1e-30)
-        self.num_steps = 0
+        self.num_steps, self.shortest = 0, 1.0
         # Of the last step: the model's curvature along it, and its change to the predictors.
         self.decrement, self.change = np.empty(0), np.empty(0)
 
@@ -80,11 +82,15 @@ class Descent:
         eta, residual = (np.broadcast_to(x, (count, *x.shape[1:])) for x in (eta, residual))
         coef, lam, scale = np.tile(start, (count, 1)), lambdas[:, None], np.ones((count, 1))
         etas, duals = np.empty((2, *eta.shape), eta.dtype)
-        result = Iterates(coef.copy(), etas, duals, np.zeros(count))
+        result = Iterates(coef.copy(), etas, duals, np.zeros(count), np.zeros(count))
+        first = Iterates(start, eta[0], residual[0], np.zeros(1), np.array(deviance))
         rows, error = np.arange(count), np.full(count, np.inf)
         inner_goal = np.full(count, goal / 2 if family.is_quadratic or max_steps == 1 else 1e-3)
 
         for self.num_steps in range(1, max_steps + 1):
+            if isinstance(self.inner, Pivots) and self.inner.ridge_lam:
+                # The scale multiplies that solver's one ridge too, which must stay near each row's.
+                scale = np.clip(scale, *(bound * lam / self.inner.ridge_lam for bound in (0.7, 2)))
             reduced = model.reduce(correlation)
             penalised = coef[:, coef.shape[1] - reduced.shape[1] :]
             steps, inner_gap = reduced, np.zeros(len(rows))
@@ -100,6 +106,7 @@ class Descent:
             np.subtract(residual, dual, out=dual)
             lengths, eta, residual = self._search(eta, residual, deviance)
             coef += lengths[:, None] * steps
+            self.shortest = min(self.shortest, lengths.min())
 
             # A cheap stand-in for the mismatch decides when it is worth computing.
             miss = dual - residual
@@ -121,7 +128,7 @@ class Descent:
                 mismatch[part] = 2 * family.mismatch(eta[part], residual[part], dual[part])
                 is_near &= mismatch + inner_gap <= goal
             if (is_done := is_done | is_near).any():
-                for whole, values in zip(result, (coef, eta, dual, mismatch), strict=True):
+                for whole, values in zip(result[:4], (coef, eta, dual, mismatch), strict=True):
                     whole[rows[is_done]] = values[is_done]
                 if is_done.all():
                     break
@@ -147,6 +154,26 @@ class Descent:
                 sums = family.curvature(eta).diagonal.sum((1, 2)) / self.curvature.diagonal.sum()
                 scale = np.clip(np.nan_to_num(sums, nan=1), 0.2, 5).astype(float)[:, None]
             scale = scale / np.maximum(lengths, 0.5)[:, None]
+        result.deviance[:] = 2 * family.loss(result.eta)
+        return self._no_worse_than(first, result, lambdas[:, None])
+
+    def _no_worse_than(self, first: Iterates, result: Iterates, lam: np.ndarray) -> Iterates:
+        """Pull back the rows whose objective rose, as it can if an inner solver failed."""
+        free = len(first.coef) - len(self.form.limits)
+
+        def penalty(coef: np.ndarray) -> np.ndarray:
+            return 2 * self.form.value(coef[:, free:], lam)
+
+        limit = first.deviance + penalty(first.coef[None])
+        limit += 1e3 * np.finfo(result.eta.dtype).eps * (1 + limit)
+        for share in [0.3] * 12 + [0]:
+            objective = result.deviance + penalty(result.coef)
+            if not len(rows := np.flatnonzero((objective > limit) | ~np.isfinite(result.deviance))):
+                break
+            for whole, origin in ((result.coef, first.coef), (result.eta, first.eta)):
+                whole[rows] = origin + share * np.nan_to_num(whole[rows] - origin)
+            result.dual[rows], result.mismatch[rows] = self.family.residual(result.eta[rows]), 0
+            result.deviance[rows], self.shortest = 2 * self.family.loss(result.eta[rows]), 0.0
         return result
 
     def _stationarity(

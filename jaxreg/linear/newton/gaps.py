@@ -22,6 +22,8 @@ def penalty_gap(
     if rough_floor:
         # What is within rounding of the optimality conditions counts as meeting them.
         step, limit = 1e-6 * form.safe_step(), 4e-6 * (np.abs(correlation) + rough_floor)
+        # A plain ridge needs none of this, since its gap is quadratic in the errors.
+        limit *= (form.limits > 0) | form.is_unpenalised
         error = clip(form.correction(coef, step * correlation, step, lam) / step, -limit, limit)
         correlation, noise = correlation - error, noise + 1e-3 * limit
         allowance = np.linalg.norm(error * (np.abs(coef) + 0.05), axis=1) + 2e-8

@@ -38,6 +38,7 @@ class Accelerated(_Iterative):
         model, form, rows = self._model, self._form, np.arange(len(task.coef))
         result, gaps = np.zeros_like(task.coef), np.full(len(rows), np.inf)
         steps, ahead, age, weights = result.copy(), result.copy(), 0 * task.lam, 1 / self._step
+        worst: list[float] = []
         for check in range(self.max_checks):
             step = self._step / task.scale
             pull = step * task.correlation
@@ -50,7 +51,9 @@ class Accelerated(_Iterative):
                 age = (age + 1) * (np.vecdot((new - ahead) * weights, velocity) >= 0)[:, None]
                 steps, ahead = new, new + age / (age + 3) * velocity
             result[rows], gaps[rows] = steps, self._check(task, steps)[1]
-            if not (is_open := gaps[rows] > task.goal).any():
+            worst.append(min(gaps[rows].max(), *worst[-1:], np.inf))
+            is_stuck = check >= 40 and worst[-1] > 0.9 * worst[-30]
+            if is_stuck or not (is_open := gaps[rows] > task.goal).any():
                 break
             task = Subproblem(*(part[is_open] for part in task))
             rows, steps, ahead, age = (part[is_open] for part in (rows, steps, ahead, age))
@@ -66,7 +69,7 @@ class _Anderson:
         self._changes = self._moves.copy()
         self._products = np.zeros((rows, _MEMORY, _MEMORY))
         self._plain, self._last, self._size, self._count = like, like, np.full(rows, np.inf), 0
-        self._damping = float(np.finfo(dtype).eps) ** 0.6 / 10 * np.eye(_MEMORY)
+        self._damping = float(np.finfo(dtype).eps) ** 0.6 / 10
 
     def next(self, point: np.ndarray, residual: np.ndarray) -> np.ndarray:
         size, plain, slot = np.vecdot(residual, residual), point + residual, self._count % _MEMORY
@@ -81,8 +84,12 @@ class _Anderson:
             size[is_worse] = np.inf
             self._moves[is_worse] = self._changes[is_worse] = self._products[is_worse] = 0
         self._plain, self._last, self._size, self._count = plain, residual, size, self._count + 1
-        sizes = self._products.diagonal(0, 1, 2) + np.minimum(size, 1e30)[:, None] + 1e-100
-        system = self._products + sizes[:, None] * self._damping
+        # The second term keeps it from leaping along a direction in which nothing changes.
+        ridge = (
+            self._damping * self._products.diagonal(0, 1, 2)
+            + 1e-5 * np.minimum(size, 1e30)[:, None]
+        )
+        system = self._products + (ridge[:, None] + 1e-100) * np.eye(_MEMORY)
         mix = np.linalg.solve(
             system, self._changes @ residual[..., None].astype(self._changes.dtype)
         )
@@ -153,14 +160,33 @@ def _wait(previous: np.ndarray, gap: np.ndarray, goal: np.ndarray, steps: int) -
 
 
 class Ridge:
-    """One solve with a ridge that stands in for each row's own, which leaves a small error."""
+    """Conjugate gradients, for a penalty that is only a ridge."""
 
-    def __init__(self, model: Stored, l2: np.ndarray, lambdas: np.ndarray) -> None:
-        self._model, self._l2, self._shared = model, l2, float(np.sqrt(lambdas[0] * lambdas[-1]))
-        self._inverse = model.inverse(self._shared * l2)
+    max_steps = 1000
+
+    def __init__(
+        self, model: Quadratic, l2: np.ndarray, lambdas: np.ndarray, is_wide: bool
+    ) -> None:
+        self._model, self._l2, ridge = model, l2, np.sqrt(lambdas[0] * lambdas[-1]) * l2
+        if isinstance(model, Stored):
+            self._precondition = model.inverse(ridge)
+        else:
+            # On wide data the ridge alone keeps the steps within the span of the rows.
+            diagonal = ridge if is_wide else ridge + model.diagonal()
+            self._precondition = lambda vectors: vectors / diagonal
 
     def solve(self, task: Subproblem) -> tuple[np.ndarray, np.ndarray]:
-        net = task.correlation - task.lam * self._l2 * task.coef
-        steps = self._inverse(net / task.scale).astype(float)
-        left = net - task.scale * self._model.times(steps) - task.lam * self._l2 * steps
-        return steps, (left**2 / (task.lam * self._l2)).sum(1)
+        ridge = task.lam * self._l2
+        left = task.correlation - ridge * task.coef
+        steps, direction, size = 0 * left, 0 * left, np.ones((len(left), 1))
+        for _ in range(self.max_steps):
+            smoothed = self._precondition(left)
+            previous, size = size, np.vecdot(left, smoothed)[:, None] + 1e-300
+            direction = smoothed + size / previous * direction
+            bend = task.scale * self._model.times(direction) + ridge * direction
+            length = size / (np.vecdot(direction, bend)[:, None] + 1e-280)
+            steps += length * direction
+            left -= length * bend
+            if not np.any((gap := np.vecdot(left, left / ridge)) > task.goal):
+                break
+        return steps, gap

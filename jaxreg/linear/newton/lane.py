@@ -1,15 +1,15 @@
 """Normalising any model for the Newton solver, and the order in which that takes the λ."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from jaxreg.linear.blocks import Block
+from jaxreg.linear.blocks import Block, spread
 from jaxreg.linear.dense import DenseDesign, moments_of
 from jaxreg.linear.families import Cox, Huber, Multinomial, make_family, null_fit
 from jaxreg.linear.forms import Form, Separable, form_of
 from jaxreg.linear.forms.general import General
-from jaxreg.linear.forms.separable import Folded
 from jaxreg.linear.job import Job
 from jaxreg.linear.newton.problem import Design, Model, NewtonProblem
 from jaxreg.linear.newton.settling import Settled, settle
@@ -61,16 +61,17 @@ class NewtonLane(Lane):
         self.null = settle(NewtonProblem(self.model, form, 1e-12), self.origin)
         correlation = self.null.at.correlation[0]
         correlation = correlation * (np.abs(correlation) > 1e-13)
-        self.top = self._first = float(largest_lambda(form.pressure(correlation), form.limits))
+        self.top = float(largest_lambda(form.pressure(correlation), form.limits))
+        self._unbounded = 1.0
         if isinstance(form, General):
-            self.top, settled = map(float, form.saturation(correlation))
-            self._first = settled if self.top == np.inf else self.top
-        self._is_ridge = not form.limits.any() and self.l2.any()
+            top, self._unbounded = form.landmarks(correlation, setting.is_tall)
+            self.top = float(top)
+        self.is_ridge = not form.limits.any() and self.l2.any()
         self._last_refit = self.origin
 
     def grid_ends(self, is_tall: bool) -> np.ndarray:
         l2 = self.l2 / self.stiffness
-        return grid_ends(np.float64(self._first), l2, self._is_ridge, is_tall)
+        return grid_ends(np.float64(self.top), l2, self.is_ridge, is_tall, self._unbounded)
 
     def stages(self, lambdas: np.ndarray, tol: float) -> Stages:
         return _NewtonStages(self, lambdas, tol)
@@ -82,14 +83,17 @@ class NewtonLane(Lane):
         settled = settle(problem, self._last_refit)
         start = problem.point(0, settled.columns, settled.coef[0], settled.at.correlation[0]).coef
         self._last_refit = self.origin if settled.has_escaped else start
-        return _block_of(problem, settled, np.array([row]), 1.0)
+        return self._centred(_block_of(problem, settled, np.array([row]), 1.0), form)
 
     def tidy(self, block: Block) -> Block:
+        return self._centred(block, self.form)
+
+    def _centred(self, block: Block, form: Form) -> Block:
         """Multinomial coefficients that only matter as differences are made to sum to zero."""
         if not isinstance(self.model.family, Multinomial):
             return block
         count = self.responses
-        is_loose = self.form.is_free.reshape(-1, count).all(1)
+        is_loose = form.is_free.reshape(-1, count).all(1)
         loose = np.intersect1d(np.flatnonzero(is_loose), block.columns // count)
         columns = np.union1d(block.columns, (loose[:, None] * count + np.arange(count)).ravel())
         coef = np.zeros((len(block.rows), len(columns)))
@@ -118,6 +122,9 @@ class _NewtonStages(Stages):
             if any(atom.is_constraint for atom in atoms(form.penalty)):
                 lambdas = np.maximum(lambdas, 1e-100)
             top = top if 0 < top < np.inf else lambdas.max()
+        elif lane.is_ridge and not lane.model.family.is_quadratic:
+            # Newton's method needs a few warm starts, from where the ridge outweighs the loss.
+            top, self.density = lane.grid_ends(True)[0] / 1e3, 0.5
         start = exact.point(top, null.columns, null.coef[0], null.at.correlation[0])
         start = start._replace(coef=np.where(form.is_unpenalised, start.coef, lane.origin))
         super().__init__(exact, start, lambdas, tol, 0.8 * tol)
@@ -136,23 +143,32 @@ class _NewtonStages(Stages):
             and lane.moments.suit_float32()
         )
 
+    def _has_escaped(self, columns: np.ndarray, coef: np.ndarray, lam: float) -> bool:
+        """Whether a stationary point is only on the way to infinity, where the penalty is flat."""
+        form, exact = self.lane.form, self.exact
+        if isinstance(form, General):
+            is_separated = exact.states(columns, coef[None])[0, -2] < 1e-4
+            return is_separated and form.is_flat_beyond(spread(coef, columns, len(form.unit)), lam)
+        own: Any = form.restrict(columns)
+        is_flat = (np.abs(own.relief(coef, lam)) >= lam * own.l1)[coef != 0]
+        return (
+            is_flat.any()
+            and exact.newton_stride(columns[coef != 0], coef[coef != 0], is_flat) > 0.3
+        )
+
     def _without_optimum(self, block: Block) -> Block:
-        """Mark the fits that separate the data with coefficients which no penalty holds back."""
-        form = self.lane.form
-        if isinstance(form, Folded) and not self.lane.model.family.is_location:
-            own, lam = form.restrict(block.columns), self.grid[block.rows, None]
-            slopes = lam * own.l1 * (block.coef != 0) - np.abs(own.relief(block.coef, lam))
-            deviance = self.exact.states(block.columns, block.coef)[:, -2]
-            has_escaped = (deviance < 1e-3) & (slopes <= 0).all(1)
-            return block._replace(gap=np.where(has_escaped, np.inf, block.gap))
-        return block
+        has_escaped = np.full(len(block.rows), self.lane.null.has_escaped)
+        if not self.lane.form.has_dual and not self.lane.model.family.is_location:
+            for index in np.flatnonzero(np.isin(block.rows, self.rows)):
+                lam = self.grid[block.rows[index]]
+                has_escaped[index] |= self._has_escaped(block.columns, block.coef[index], lam)
+        # An infinite gap says that there is no optimum, so an overflow must not give one.
+        return block._replace(gap=np.where(has_escaped, np.inf, np.minimum(block.gap, 1e30)))
 
     def _positive_rows(self) -> Iterator[Block]:
         lane, exact = self.lane, self.exact
         empty = self.empty_rows()
-        if lane.null.has_escaped:
-            empty = np.arange(len(self.positive))
-        elif isinstance(lane.form, General):
+        if isinstance(lane.form, General):
             empty = empty[self.grid[empty] >= lane.top * (1 - 2e-7)]
         elif np.any(exact.is_kept & ~lane.form.is_unpenalised):
             empty = empty[:0]

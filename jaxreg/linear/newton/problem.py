@@ -8,7 +8,7 @@ from jaxreg.linear.blocks import Evaluation, rows_at_once, spread
 from jaxreg.linear.cache import ColumnCache, GramCache, WholeCache
 from jaxreg.linear.dense import DenseDesign
 from jaxreg.linear.factor import basis_among
-from jaxreg.linear.families import Family, Multinomial
+from jaxreg.linear.families import Family, Huber, Multinomial
 from jaxreg.linear.forms import Form, Separable
 from jaxreg.linear.forms.norms import Groups
 from jaxreg.linear.newton.descent import Descent, Iterates
@@ -27,6 +27,8 @@ Design = DenseDesign | SparseDesign
 # What Hessians and a sparse design's dense working columns may take, beyond twice the size of X.
 _FIXED_BYTES = 2**28
 _MAX_STEPS = 10
+# Iterative solvers find active bounds slowly, so pivoting keeps those problems for longer.
+_MAX_BOUNDED = 2500
 
 
 def _is_worth_forming(side: int, cost: int, budget: int) -> bool:
@@ -110,7 +112,7 @@ class NewtonProblem(Problem):
                 slab = SparseSlab(self.design, variables, count, self._dtype)
                 return slab, Formed if is_formed else Quadratic, 1
 
-        copies, is_exact = 1, suits_pivots(form) and form.limits.any()
+        copies, is_exact = 1, suits_pivots(form) and (form.limits.any() or bool(form.bounds()))
         if self.family.is_quadratic and size == count * len(columns) > 0 and not len(self.free):
             shapes = np.stack([form.metric(np.ones(size)), np.ones(size) * getattr(form, "l2", 0)])
             shapes = shapes.reshape(2, -1, count)
@@ -121,17 +123,21 @@ class NewtonProblem(Problem):
             kind = Formed
         is_plain = copies == count and self.family.has_plain_curvature and size > len(self.free)
         is_wide = side > (max(2 * n, 1000) if is_exact else 1.3 * n)
-        if is_plain and is_wide and n <= 2000 and 8 * entries <= budget:
+        if is_exact and form.bounds() and side <= _MAX_BOUNDED:
+            kind = Formed
+        elif is_plain and is_wide and n <= 2000 and 8 * entries <= budget:
             kind = LowRank
         return DenseSlab(self._cache, self._grams, variables, count), kind, copies
 
     def _inner_solver(
         self, model: Quadratic, form: Form, signs: np.ndarray, lambdas: np.ndarray, stalls: int
     ) -> InnerSolver:
+        if type(form) is Separable and not form.l1.any() and form.bounds() is None:
+            return Ridge(
+                model, form.l2, lambdas, len(signs) > self.design.shape[0] * self._responses
+            )
         if not isinstance(model, Stored) or not form.is_convex:
             return Accelerated(model, form, self._rough_floor)
-        if isinstance(form, Separable) and not form.l1.any() and form.bounds() is None:
-            return Ridge(model, form.l2, lambdas)
         if (
             isinstance(model, Formed)
             and isinstance(form, Separable)
@@ -139,6 +145,8 @@ class NewtonProblem(Problem):
             and model.copies == 1
         ):
             damping = 1e-6 if self.is_rough else 1e-13 * 100**stalls * (stalls > 0)
+            # Nothing else would hold unpenalised duplicates back from drifting apart.
+            damping += 1e-9 * form.is_unpenalised.any()
             return Pivots(model, form, signs, lambdas, damping)
         return Splitting(model, form, self._rough_floor, self._rho)
 
@@ -164,13 +172,20 @@ class NewtonProblem(Problem):
         iterates = descent.run(start, eta, lambdas, self.goal, max_steps)
         if isinstance(inner, Splitting):
             self._rho = inner.rho
+        if isinstance(self.family, Huber):
+            factor = 30 if descent.shortest < 0.1 else 0.3
+            self.family.caution = min(max(self.family.caution * factor, 1e-4), 1.0)
         return iterates, descent
 
     def attempt(
         self, start: Point, forecast: Forecast, lambdas: np.ndarray, stalls: int
     ) -> Attempt | None:
         form, span = self.form, np.log(lambdas[0] / lambdas)
-        has_ridge = np.any(getattr(form, "l2", 0)) and suits_pivots(form)
+        has_ridge = (
+            np.any(getattr(form, "l2", 0))
+            and suits_pivots(form)
+            and (form.limits.any() or form.bounds())
+        )
         pending = lambdas[span <= (0 if stalls else min(self._span, 0.5 if has_ridge else 2))]
         lead = forecast.lead._replace(coef=form.companions(forecast.lead.coef != 0))
         marked = start._replace(coef=start.coef + 1e-300 * form.companions(start.coef != 0))
@@ -205,12 +220,30 @@ class NewtonProblem(Problem):
 
     def pack(self, iterates: Iterates) -> np.ndarray:
         dual = iterates.dual.reshape(len(iterates.dual), -1)
-        sizes = np.column_stack([2 * self.family.loss(iterates.eta), iterates.mismatch])
+        sizes = np.column_stack([iterates.deviance, iterates.mismatch])
         return np.concatenate([dual, sizes], axis=1, dtype=self._dtype)
 
     def states(self, columns: np.ndarray, coef: np.ndarray) -> np.ndarray:
         eta = self._layout(columns, self.form.restrict(columns))[0].predict(coef) + self._offset
-        return self.pack(Iterates(coef, eta, self.family.residual(eta), np.zeros(len(coef))))
+        residual, deviance = self.family.residual(eta), 2 * self.family.loss(eta)
+        return self.pack(Iterates(coef, eta, residual, np.zeros(len(coef)), deviance))
+
+    def newton_stride(self, columns: np.ndarray, coef: np.ndarray, is_flat: np.ndarray) -> float:
+        """How far a predictor moves in an unpenalised Newton step on some of the variables."""
+        eta = (
+            DenseSlab(self._cache, None, columns, self._responses).predict(coef[None])
+            + self._offset
+        )
+        slab = DenseSlab(self._cache, None, columns[is_flat], self._responses)
+        model = Formed(slab, self.family.curvature(eta[0]), int(is_flat.sum()), 1)
+        step = model.complete(np.empty((1, 0)), slab.correlate(self.family.residual(eta)))
+        return self.stride(slab.predict(step))
+
+    def stride(self, change: np.ndarray) -> float:
+        """On the way to infinity this stays near 1 for every Newton step, however little it gains."""
+        return (
+            0.0 if self.family.is_location else np.abs(change[..., self.family.weights > 0]).max()
+        )
 
     def evaluate(self, states: np.ndarray) -> Evaluation:
         """The `residual` has two columns: the deviance and the mismatch."""

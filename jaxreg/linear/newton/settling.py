@@ -37,10 +37,12 @@ def settle(problem: NewtonProblem, start: np.ndarray) -> Settled:
         iterates, descent = problem.descend(
             variables, coef[0], np.ones(len(variables)), np.zeros(1), 0.0, 0, 1
         )
-        coef, previous, decrement = iterates.coef, decrement, float(descent.decrement[0])
+        step, coef = (iterates.coef - coef)[0], iterates.coef
+        previous, decrement = decrement, float(descent.decrement[0])
         if not decrement > 1e-20 or 1e-12 > decrement > previous / 10:
             break
-    # On the way to infinity, each step moves some predictors by about 1, however little it gains.
-    stride = np.abs(descent.change[..., problem.family.weights > 0]).max()
-    has_escaped = not problem.family.is_location and stride > 0.1
+    has_escaped = problem.stride(descent.change) > 0.1
+    if bounds := problem.form.bounds():
+        is_bounded = np.isfinite(np.where(step > 0, bounds[1][columns], bounds[0][columns]))
+        has_escaped &= not np.any(is_bounded & (np.abs(step) > 1e-3 * np.abs(step).max()))
     return Settled(columns, coef, problem.evaluate(problem.pack(iterates)), bool(has_escaped))

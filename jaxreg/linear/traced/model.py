@@ -91,19 +91,25 @@ class Model:
         """One optimum, found elsewhere, as a function of the data, `form` and λ."""
         steps, lam = form.safe_step() / self.stiffness, jnp.reshape(lam, 1)
 
-        def gradient_step(variables: jax.Array, size: jax.Array) -> jax.Array:
-            pull = self.correlation(variables) + form.relief(variables, lam)
-            return variables + size * steps * pull
+        # The linear system is symmetric only in variables that share one step size.
+        roots = jax.lax.stop_gradient(jnp.sqrt(steps))
 
-        def prox(point: jax.Array, size: jax.Array) -> jax.Array:
-            moved = point + form.correction(point, jnp.zeros_like(point), size * steps, lam)
+        def descent(scaled: jax.Array, size: jax.Array) -> jax.Array:
+            point = scaled * roots
+            pull = self.correlation(point) + form.relief(point, lam)
+            return size * steps * pull / roots
+
+        def prox(scaled: jax.Array, size: jax.Array) -> jax.Array:
+            point = scaled * roots
+            moved = (
+                point + form.correction(point, jnp.zeros_like(point), size * steps, lam)
+            ) / roots
             # Neither the loss nor the penalty determines these, so they stay where they are.
-            return jnp.where(form.is_free & ~self.is_alive, optimum, moved)
+            return jnp.where(form.is_free & ~self.is_alive, start, moved)
 
-        one = jnp.ones((), self.dtype)
-        return differentiable_minimiser(gradient_step, prox, lambda: (optimum, one, None), optimum)[
-            0
-        ]
+        start, one = optimum / roots, jnp.ones((), self.dtype)
+        scaled, _ = differentiable_minimiser(descent, prox, lambda: (start, one, None), start)
+        return _with_value(optimum, scaled * roots)
 
     def _intercepts(
         self, coef: jax.Array, level: jax.Array, origins: jax.Array

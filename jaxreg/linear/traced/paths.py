@@ -21,6 +21,19 @@ _BLOCK_SIZE = 10
 _WAYPOINTS = 20
 
 
+@jax.custom_jvp
+def _bisected(found: Any, inputs: Any) -> Any:
+    """What bisection has found, which has no derivative in its `inputs`."""
+    return found
+
+
+@_bisected.defjvp
+def _refuse(primals: Any, tangents: Any) -> Any:
+    raise NotImplementedError(
+        "For this penalty, `lambda_max` and the default grid have no derivative. Pass `lambdas`."
+    )
+
+
 class _Program:
     """The solver runs on a copy of the model without derivatives. XLA merges the two."""
 
@@ -53,26 +66,28 @@ class _Program:
         optimum = self.model.with_derivatives(confined(self.model.form), one, solved.coef[0])
         return optimum, solved.gap[0]
 
-    def top(self) -> tuple[jax.Array, jax.Array]:
-        """λ_max, and the λ at which the default grid starts."""
+    def top(self) -> tuple[jax.Array, Any]:
+        """λ_max and, in case that is inf, the ends of the default grid."""
         model, form, null = self.model, self.model.form, self.origin
         if isinstance(form, General):
-            fixed = self.rounds.model
-            return fixed.form.saturation(fixed.correlation(null))  # type: ignore[attr-defined]
+            fixed: Any = self.rounds.model
+            found = fixed.form.landmarks(fixed.correlation(null), model.setting.is_tall)
+            return _bisected(found, (model.correlation(null), form.unit, form.penalty))
         if self._has_weights:
             null, _ = self.refit(form.is_unpenalised, null, 8 * model.eps)
         top = largest_lambda(form.pressure(model.correlation(null)), form.limits)
-        return top, top
+        return top, 1.0
 
     def is_ridge(self) -> Any:
         form = self.model.form
         return isinstance(form, Separable) and ~form.l1.any() & form.l2.any()
 
     def grid(self, count: int) -> jax.Array:
-        model, (top, settled) = self.model, self.top()
+        model, (top, unbounded) = self.model, self.top()
         l2 = model.form.l2 / model.stiffness if isinstance(model.form, Separable) else 0.0
-        first = jnp.where(jnp.isinf(top), settled, top)
-        ends = grid_ends(first, l2 * model.is_alive, self.is_ridge(), model.setting.is_tall)
+        ends = grid_ends(
+            top, l2 * model.is_alive, self.is_ridge(), model.setting.is_tall, unbounded
+        )
         return ends[0] * (ends[1] / ends[0]) ** jnp.linspace(0, 1, count, dtype=ends.dtype)
 
     def solve(self, lambdas: jax.Array, tol: Any) -> tuple[jax.Array, jax.Array]:
