@@ -88,8 +88,12 @@ def main(job: dict[str, Any]) -> dict[str, Any]:
 
     # A peer's cross-validation gets the tolerance with which its path on all rows passes.
     judged = problem if name == "jaxreg" else dataclasses.replace(problem, folds=None)
-    for tol in job["tolerances"]:
+    tolerances = list(job["tolerances"])
+    while tolerances:
+        tol = tolerances.pop(0)
         coef, intercept, (first,) = attempt(judged, tol, 1)
+        if first > job.get("hopeless", np.inf):
+            break
         if len(coef) < len(lambdas):
             continue
         values = objectives(load(folder, "float64_C"), lambdas, coef, intercept)
@@ -99,6 +103,10 @@ def main(job: dict[str, Any]) -> dict[str, Any]:
             times = attempt(problem, tol, int(repeats))[2]
             timings = {"tol": tol, "first": first if is_whole else times[0], "warm": min(times)}
             return report | timings | {"objectives": values.tolist()}
+        # No solver gains more than a digit from one of these steps.
+        del tolerances[
+            : int(np.clip(np.nan_to_num(np.log10((values - best).max() / REFEREE_TOL)) - 1, 0, 3))
+        ]
     return {}
 
 

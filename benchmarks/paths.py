@@ -26,7 +26,7 @@ from benchmarks.path_worker import save
 
 Report = dict[str, Any]
 
-TIME_LIMIT = 45
+TIME_LIMIT = 30
 # Per peer: the exponent of the loosest tolerance worth trying, its dtypes, its thread counts.
 PEERS = {
     "adelie": (6, ["float64", "float32"], sorted({1, os.cpu_count() or 1})),
@@ -98,14 +98,17 @@ def _race_one(
         loosest, dtypes, thread_counts = PEERS[name]
         if name == "scikit-learn" and has_folds:
             thread_counts = PEERS["adelie"][2]
-        job = {"folder": folder, "solver": name, "order": "F"}
+        job: Report = {"folder": folder, "solver": name, "order": "F"}
         tolerances = (10 ** -np.arange(loosest, loosest + 7, 0.5)).tolist()
-        reports = [
-            work(options, **job, dtype=dtype, threads=threads, tolerances=tolerances)
-            for dtype, threads in itertools.product(dtypes, thread_counts)
-        ]
-        if any(reports):
-            peers.append(min(filter(None, reports), key=lambda report: report["warm"]))
+        reports: list[Report] = []
+        for dtype, threads in itertools.product(dtypes, reversed(thread_counts)):
+            job["hopeless"] = 1 + 2 * min(
+                [report["warm"] for report in reports], default=TIME_LIMIT
+            )
+            if report := work(options, **job, dtype=dtype, threads=threads, tolerances=tolerances):
+                reports.append(report)
+        if reports:
+            peers.append(min(reports, key=lambda report: report["warm"]))
     return [_again(options, report) for report in ours], [_again(options, r) for r in peers]
 
 

@@ -74,8 +74,10 @@ class General(Form):
             shrunk = _prox(self.penalty, rows[:, :size], steps, lambdas, self.shape)
             shrunk = jnp.concatenate([shrunk, rows[:, size:]], axis=1)
         else:
-            # Padding to a multiple of 8 rows keeps the number of compiled programs small.
-            padded = np.minimum(np.arange(-len(rows) // 8 * -8), len(rows) - 1)
+            # Padding to 1 row or a multiple of 8 keeps the number of compiled programs small.
+            padded = np.minimum(
+                np.arange(1 if len(rows) == 1 else -len(rows) // 8 * -8), len(rows) - 1
+            )
             full = np.zeros((len(padded), size))
             full[: len(rows), self.places[inside]] = rows[:, inside]
             with jax.enable_x64():

@@ -34,6 +34,21 @@ def _refuse(primals: Any, tangents: Any) -> Any:
     )
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _optima(setting: Setting, arguments: Any, lambdas: jax.Array, found: jax.Array) -> jax.Array:
+    """Optima as functions of the model's arguments and λ. Only a derivative traces their rule."""
+    return found
+
+
+@_optima.defjvp
+def _optima_jvp(setting: Setting, primals: Any, tangents: Any) -> Any:
+    def optima(arguments: tuple[DeviceData, Shrinkage, Any], lambdas: jax.Array) -> jax.Array:
+        model, found = Model(*arguments, setting), jax.lax.stop_gradient(primals[2])
+        return jax.vmap(functools.partial(model.with_derivatives, model.form))(lambdas, found)
+
+    return jax.jvp(optima, primals[:2], tangents[:2])
+
+
 class _Program:
     """The solver runs on a copy of the model without derivatives. XLA merges the two."""
 
@@ -42,7 +57,7 @@ class _Program:
     ) -> None:
         # If the data is a constant, XLA would fold these products while compiling, very slowly.
         arguments = jax.lax.optimization_barrier(data), shrinkage, delta
-        self.model = Model(*arguments, setting)
+        self.model, self._arguments = Model(*arguments, setting), arguments
         self.rounds = Rounds(Model(*jax.lax.stop_gradient(arguments), setting))
         self.origin = jnp.zeros(self.model.size, self.model.dtype)
         if bounds := self.rounds.model.form.bounds():
@@ -108,8 +123,7 @@ class _Program:
         restore = jnp.argsort(order) + len(stops) - len(lambdas)
         solved: Any = jax.lax.scan(block, self.origin, blocks)[1]
         optima, gap = (part.reshape(-1, *part.shape[2:])[restore] for part in solved)
-        attach = functools.partial(self.model.with_derivatives, self.model.form)
-        return jax.vmap(attach)(lambdas, optima), gap
+        return _optima(self.model.setting, self._arguments, lambdas, optima), gap
 
 
 @functools.partial(jax.jit, static_argnames="setting")

@@ -1,5 +1,6 @@
 """Proximal Newton rounds on a block of λ. For least squares they are iterative refinement."""
 
+import copy
 import functools
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxreg.linear.certificate import after_rounding
+from jaxreg.linear.families import Gaussian
 from jaxreg.linear.families.base import total
 from jaxreg.linear.forms import Form, Separable
 from jaxreg.linear.traced.model import Model, correlate, predict
@@ -27,11 +29,15 @@ class Round(NamedTuple):
 
 class Rounds:
     def __init__(self, model: Model) -> None:
-        self.model, self._gram = model, None
-        if model.family.is_quadratic and model.p <= model.n:
-            weighted = model.columns * jnp.sqrt(model.family.weights)[:, None]
-            gram = jnp.einsum("np,nq->pq", weighted, weighted, precision="highest")
-            self._gram = jnp.pad(gram, (0, 1))
+        self.model, self._gram = copy.copy(model), None
+        if model.family.is_quadratic:
+            # With the weights in the columns, XLA needs one copy of X and not two.
+            roots = jnp.sqrt(model.family.weights)
+            self.model.columns = columns = model.columns * roots[:, None]
+            self.model.family = Gaussian(model.family.y * roots, jnp.ones_like(roots))
+            if model.p <= model.n:
+                gram = jnp.einsum("np,nq->pq", columns, columns, precision="highest")
+                self._gram = jnp.pad(gram, (0, 1))
 
     def _hessian(self, columns: jax.Array, eta: jax.Array, delta: jax.Array) -> jax.Array:
         model = self.model
@@ -124,7 +130,9 @@ class Rounds:
                 # A ridge's gap can be as tight as the excess itself, so it gets a margin too.
                 gap = after_rounding(1.1 * gap, 2 * eps * sizes)
 
-            stride = jnp.abs(change * (family.weights > 0)).max((1, 2)) * (not family.is_location)
+            stride = state.stride
+            if not family.is_location:
+                stride = jnp.abs(change * (family.weights > 0)).max((1, 2))
             is_outside = jnp.abs(after) > 1.1 * lam * form.limits
             is_growing = isinstance(form, Separable) and jnp.any(
                 (state.coef == 0)
