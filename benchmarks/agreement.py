@@ -43,7 +43,7 @@ def _versions(options: argparse.Namespace, file: str, *arguments: Any) -> Iterat
 
 
 def _report(data: str, model: str, peer: str, fits: Any, difference: np.ndarray) -> None:
-    cells = (f"{max(value, 0):.0e}" for value in (difference.max(), -difference.min()))
+    cells = (f"{max(0, value):.0e}" for value in (difference.max(), -difference.min()))
     row(data, model, peer, *cells, "yes" if fits.converged.all() else "no")
 
 
@@ -53,8 +53,10 @@ def _other_processes(options: argparse.Namespace) -> None:
             penalty = jaxreg_penalty(problem)
             peer = "adelie" if is_grouped and family != "multinomial" else "glmnet"
             fits = jaxreg.path(problem.X, problem.y, penalty, family=family, num_lambdas=20)
+            # Beyond that, the few events are almost separable and the peers do not finish.
+            fits = fits[:10] if family == "cox" else fits
             ours = problems.objectives(problem, fits.lambdas, fits.coef, fits.intercept)
-            with staged(problem, fits.lambdas, np.full(20, np.inf)) as folder:
+            with staged(problem, fits.lambdas, np.inf * fits.lambdas) as folder:
                 layout = {"dtype": "float64", "order": "F", "threads": 1}
                 report = work(
                     options, folder=folder, solver=peer, tolerances=[1e-12, 1e-9], **layout

@@ -17,7 +17,7 @@ if (family == "cox") y <- survival::Surv(y[1:n], y[-(1:n)])
 folds <- read("folds")
 options <- list(
   x = X, y = y, family = family, lambda = read("lambdas"), standardize = FALSE,
-  thresh = as.numeric(arguments[4]), maxit = 1e7, cox.ties = "breslow",
+  control = list(thresh = as.numeric(arguments[4]), maxit = 1e7), cox.ties = "breslow",
   type.gaussian = if (n > p) "covariance" else "naive", type.multinomial = arguments[7]
 )
 # Calls by name, because glmnet would copy the data itself into the call that it records.

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression, MultiTaskLasso, PoissonRegr
 import jaxreg as jr
 from jaxreg.linear.families import FAMILIES as KINDS
 from jaxreg.linear.families import make_family
-from jaxreg.linear.newton import lane, problem
+from jaxreg.linear.newton import lane, layout
 from jaxreg.linear.targets import read_targets
 from tests.linear.models import (
     DELTA,
@@ -99,7 +99,7 @@ def test_large_problems_keep_the_gap_true(name, is_formed, monkeypatch):
     best = jr.path(X, y, jr.l1(), num_lambdas=30, tol=1e-10, **options)
     monkeypatch.setattr(lane, "_SINGLE_FROM_ENTRIES", 0)
     if not is_formed:
-        monkeypatch.setattr(problem, "_is_worth_forming", lambda *_: False)
+        monkeypatch.setattr(layout, "_is_worth_forming", lambda *_: False)
     fits, family = jr.path(X, y, jr.l1(), lambdas=best.lambdas, **options), options["family"]
     unit = null_loss(family, y, best.coef.shape[1:])
     assert np.median(fits.gap) > 2e-8, "float32 was not used"

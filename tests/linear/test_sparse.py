@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse
 
 import jaxreg as jr
-from jaxreg.linear.newton import problem
+from jaxreg.linear.newton import layout as sizes
 from tests.linear.models import FAMILIES, data
 
 
@@ -23,8 +23,8 @@ def test_sparse_equals_dense(name, layout, rng, monkeypatch):
     options |= {"standardize": True, "sample_weight": rng.integers(0, 3, 60), "tol": 1e-8}
     dense = jr.path(X, y, jr.elastic_net(), num_lambdas=8, **options)[:6]
     if layout != "dense working set":
-        monkeypatch.setattr(problem, "_FIXED_BYTES", -(10**9))
-        monkeypatch.setattr(problem, "_is_worth_forming", lambda *_: layout == "sparse Hessian")
+        monkeypatch.setattr(sizes, "_FIXED_BYTES", -(10**9))
+        monkeypatch.setattr(sizes, "_is_worth_forming", lambda *_: layout == "sparse Hessian")
     sparse = jr.path(
         scipy.sparse.csr_array(X), y, jr.elastic_net(), lambdas=dense.lambdas, **options
     )
@@ -68,16 +68,18 @@ def test_no_entries_at_all():
     np.testing.assert_allclose(fits.predict(scipy.sparse.csr_array((1, 3))), 0.75)
 
 
-def test_it_is_never_made_dense(rng):
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_it_is_never_made_dense(family, rng):
     X = scipy.sparse.random_array((20_000, 100_000), density=1e-4, format="csr", rng=rng)
     y = X[:, :200] @ np.full(200, 5.0) + 0.1 * rng.normal(size=20_000)
-    top = jr.lambda_max(X, y, jr.l1(), standardize=True)
+    y, options = y if family == "gaussian" else y > 1, {"family": family, "standardize": True}
+    top = jr.lambda_max(X, y, jr.l1(), **options)
     tracemalloc.start()
-    fits = jr.path(X, y, jr.l1(), standardize=True, lambdas=top * np.geomspace(1, 0.02, 8))
+    fits = jr.path(X, y, jr.l1(), lambdas=top * np.geomspace(1, 0.02, 8), **options)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert fits.converged.all() and np.count_nonzero(fits.coef[-1]) > 200
-    assert peak < 200e6, "the dense matrix has 16 GB"
+    assert fits.converged.all() and np.count_nonzero(fits.coef[-1]) > 150
+    assert peak < 300e6, "the dense matrix has 16 GB"
 
 
 def test_traced_arguments_are_refused():

@@ -119,9 +119,8 @@ class Descent:
                 dual, correlation = residual, self.slab.correlate(residual)
                 error = self._stationarity(coef, correlation, reduced.shape[1], lam)
                 inner_goal, is_near = np.maximum(error / 20, goal / 2), error <= goal
-            is_done = (error > previous * 0.7) & (self.num_steps > 2) | (
-                self.num_steps == max_steps
-            )
+            is_done = (error > 0.7 * previous) & (self.num_steps > 2)
+            is_done |= self.num_steps == max_steps
             mismatch = np.zeros(len(rows))
             if self.form.has_dual and (which := is_near | is_done).any():
                 part = slice(None) if which.all() else which
@@ -132,24 +131,14 @@ class Descent:
                     whole[rows[is_done]] = values[is_done]
                 if is_done.all():
                     break
-                kept = (
-                    rows,
-                    coef,
-                    lam,
-                    scale,
-                    error,
-                    inner_goal,
-                    lengths,
-                    correlation,
-                    eta,
-                    residual,
-                )
-                rows, coef, lam, scale, error, inner_goal, lengths, correlation, eta, residual = (
-                    values[~is_done] for values in kept
-                )
+                kept = ~is_done
+                rows, lam, scale, lengths = rows[kept], lam[kept], scale[kept], lengths[kept]
+                coef, eta, residual = coef[kept], eta[kept], residual[kept]
+                error, inner_goal, correlation = error[kept], inner_goal[kept], correlation[kept]
 
             if self.form.has_dual:
                 correlation = self.slab.correlate(residual)
+            # Each row's curvature differs from the block's mostly by a factor.
             if self.num_steps == 1 and not family.is_quadratic:
                 sums = family.curvature(eta).diagonal.sum((1, 2)) / self.curvature.diagonal.sum()
                 scale = np.clip(np.nan_to_num(sums, nan=1), 0.2, 5).astype(float)[:, None]

@@ -11,7 +11,8 @@ from jaxreg.linear.families import Cox, Huber, Multinomial, make_family, null_fi
 from jaxreg.linear.forms import Form, Separable, form_of
 from jaxreg.linear.forms.general import General
 from jaxreg.linear.job import Job
-from jaxreg.linear.newton.problem import Design, Model, NewtonProblem
+from jaxreg.linear.newton.layout import Design
+from jaxreg.linear.newton.problem import Model, NewtonProblem
 from jaxreg.linear.newton.settling import Settled, settle
 from jaxreg.linear.scaling import Moments, grid_ends, largest_lambda, reciprocal
 from jaxreg.linear.stages import Lane, Stages
@@ -119,6 +120,7 @@ class _NewtonStages(Stages):
         exact = NewtonProblem(lane.model, form, self._aim)
         top = lane.top
         if isinstance(form, General):
+            # At λ = 0 a constraint still holds, so that is no unpenalised fit.
             if any(atom.is_constraint for atom in atoms(form.penalty)):
                 lambdas = np.maximum(lambdas, 1e-100)
             top = top if 0 < top < np.inf else lambdas.max()
@@ -151,10 +153,7 @@ class _NewtonStages(Stages):
             return is_separated and form.is_flat_beyond(spread(coef, columns, len(form.unit)), lam)
         own: Any = form.restrict(columns)
         is_flat = (np.abs(own.relief(coef, lam)) >= lam * own.l1)[coef != 0]
-        return (
-            is_flat.any()
-            and exact.newton_stride(columns[coef != 0], coef[coef != 0], is_flat) > 0.3
-        )
+        return exact.newton_stride(columns[coef != 0], coef[coef != 0], is_flat) > 0.3
 
     def _without_optimum(self, block: Block) -> Block:
         has_escaped = np.full(len(block.rows), self.lane.null.has_escaped)

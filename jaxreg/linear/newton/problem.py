@@ -1,12 +1,10 @@
 """A family, a penalty and a design, as a problem that `working_sets` can walk down."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxreg.linear.blocks import Evaluation, rows_at_once, spread
-from jaxreg.linear.cache import ColumnCache, GramCache, WholeCache
-from jaxreg.linear.dense import DenseDesign
 from jaxreg.linear.factor import basis_among
 from jaxreg.linear.families import Family, Huber, Multinomial
 from jaxreg.linear.forms import Form, Separable
@@ -14,26 +12,16 @@ from jaxreg.linear.forms.norms import Groups
 from jaxreg.linear.newton.descent import Descent, Iterates
 from jaxreg.linear.newton.gaps import penalty_gap
 from jaxreg.linear.newton.iterative import Accelerated, Ridge, Splitting
+from jaxreg.linear.newton.layout import Design, Layout
 from jaxreg.linear.newton.pivots import Pivots, suits_pivots
-from jaxreg.linear.newton.quadratic import Formed, InnerSolver, LowRank, Quadratic, Stored
-from jaxreg.linear.newton.slabs import DenseSlab, Slab, SparseSlab
+from jaxreg.linear.newton.quadratic import Formed, InnerSolver, Quadratic, Stored
 from jaxreg.linear.scaling import Factors
 from jaxreg.linear.screening import Forecast, Point, next_block
-from jaxreg.linear.sparse import SparseDesign
 from jaxreg.linear.working_sets import Attempt, Problem
 
-Design = DenseDesign | SparseDesign
-
-# What Hessians and a sparse design's dense working columns may take, beyond twice the size of X.
-_FIXED_BYTES = 2**28
 _MAX_STEPS = 10
-# Iterative solvers find active bounds slowly, so pivoting keeps those problems for longer.
-_MAX_BOUNDED = 2500
-
-
-def _is_worth_forming(side: int, cost: int, budget: int) -> bool:
-    """Whether factoring a Hessian beats FISTA, at `cost` per product with the columns."""
-    return side <= 1200 or (side**3 <= 4000 * cost and 32 * side**2 <= budget)
+# The most variables on which to test for an infimum at infinity.
+_MAX_PROBED = 1500
 
 
 class Model(NamedTuple):
@@ -65,30 +53,12 @@ class NewtonProblem(Problem):
             # Adding one vector to every class changes nothing, so one class is held at zero.
             is_free[:, 0] &= ~is_free.all(1)
         self.free = np.flatnonzero(is_free)
-        self._cache = self._make_cache()
-        self._grams = (
-            GramCache(self._cache, self.family.weights) if self.family.is_quadratic else None
-        )
+        self._layout = Layout(self.design, self.family, dtype)
+        self._rough_floor = self.is_rough * n**-0.5
         # How the predictors moved with log λ in the last block, and how long a block may be in it.
         self._drift, self._span = 0 * self._offset, 0.7 if form.is_convex else 0.2
-        self._rho, self._rough_floor = (
-            0.7 if isinstance(form, Groups) else 0.2,
-            self.is_rough * n**-0.5,
-        )
-
-    def _make_cache(self) -> ColumnCache:
-        n, p = self.design.shape
-        if self.is_rough and isinstance(self.design, DenseDesign) and n >= 2 * p:
-            columns: np.ndarray = np.empty((p + 1, n), self._dtype)
-            self.design.transposed(out=columns[:p])
-            columns[p] = 1
-            return WholeCache(columns)
-        return ColumnCache(self._columns, (n, p + 1), min(p + 1, 4 * n + 500), self._dtype)
-
-    def _columns(self, index: np.ndarray) -> np.ndarray:
-        n, p = self.design.shape
-        columns = self.design.columns(index[index < p], self._dtype)
-        return np.vstack([columns, np.ones(n, self._dtype)]) if index[-1] == p else columns
+        # ADMM's coupling, carried from block to block. Groups add curvature, so theirs is higher.
+        self._rho = 0.7 if isinstance(form, Groups) else 0.2
 
     def _gram_of(self, index: np.ndarray) -> np.ndarray:
         weights = self.family.weights
@@ -98,36 +68,6 @@ class NewtonProblem(Problem):
     def rows_at_once(self) -> int:
         size = max(len(self._is_movable), 4 * self._offset.size, 4 * self.design.shape[0])
         return rows_at_once(self.design.nbytes, size)
-
-    def _layout(self, variables: np.ndarray, form: Form) -> tuple[Slab, type[Quadratic], int]:
-        """The slab, how to hold the Hessian, and how many equal blocks that has."""
-        count, n, size = self._responses, self.design.shape[0], len(variables)
-        columns, budget = np.unique(variables // count), 2 * self.design.nbytes + _FIXED_BYTES
-        cost = entries = n * len(columns)
-        if isinstance(self.design, SparseDesign):
-            starts = np.append(self.design.scaled.indptr, 0)
-            cost = 25 * int(np.maximum(starts[columns + 1] - starts[columns], 0).sum())
-            if 32 * entries > budget or entries > 10 * cost + 2**16:
-                is_formed = size == len(self.free) or _is_worth_forming(size, count * cost, budget)
-                slab = SparseSlab(self.design, variables, count, self._dtype)
-                return slab, Formed if is_formed else Quadratic, 1
-
-        copies, is_exact = 1, suits_pivots(form) and (form.limits.any() or bool(form.bounds()))
-        if self.family.is_quadratic and size == count * len(columns) > 0 and not len(self.free):
-            shapes = np.stack([form.metric(np.ones(size)), np.ones(size) * getattr(form, "l2", 0)])
-            shapes = shapes.reshape(2, -1, count)
-            copies = count if not is_exact and np.allclose(shapes, shapes[..., :1], atol=0) else 1
-        kind: type[Quadratic] = Quadratic
-        side = size // copies
-        if size == len(self.free) or _is_worth_forming(side, count * cost, budget):
-            kind = Formed
-        is_plain = copies == count and self.family.has_plain_curvature and size > len(self.free)
-        is_wide = side > (max(2 * n, 1000) if is_exact else 1.3 * n)
-        if is_exact and form.bounds() and side <= _MAX_BOUNDED:
-            kind = Formed
-        elif is_plain and is_wide and n <= 2000 and 8 * entries <= budget:
-            kind = LowRank
-        return DenseSlab(self._cache, self._grams, variables, count), kind, copies
 
     def _inner_solver(
         self, model: Quadratic, form: Form, signs: np.ndarray, lambdas: np.ndarray, stalls: int
@@ -162,11 +102,10 @@ class NewtonProblem(Problem):
     ) -> tuple[Iterates, Descent]:
         """Steps on `free` and then `variables`, with the Hessian of `lead` further on in log λ."""
         everything, form = np.concatenate([self.free, variables]), self.form.restrict(variables)
-        slab, kind, copies = self._layout(everything, form)
+        slab = self._layout.slab(everything)
         eta = slab.predict(start[None]) + self._offset
         curvature = self.family.curvature(eta[0] + lead * self._drift)
-        arguments: Any = slab, curvature, len(self.free), copies
-        model = Quadratic(*arguments[:3]) if kind is Quadratic else kind(*arguments)
+        model = self._layout.hessian(slab, curvature, everything, len(self.free), form)
         inner = self._inner_solver(model, form, signs, lambdas, stalls) if len(variables) else None
         descent = Descent(self.family, form, slab, curvature, model, inner)
         iterates = descent.run(start, eta, lambdas, self.goal, max_steps)
@@ -181,12 +120,12 @@ class NewtonProblem(Problem):
         self, start: Point, forecast: Forecast, lambdas: np.ndarray, stalls: int
     ) -> Attempt | None:
         form, span = self.form, np.log(lambdas[0] / lambdas)
-        has_ridge = (
-            np.any(getattr(form, "l2", 0))
-            and suits_pivots(form)
-            and (form.limits.any() or form.bounds())
-        )
-        pending = lambdas[span <= (0 if stalls else min(self._span, 0.5 if has_ridge else 2))]
+        longest = 0 if stalls else self._span
+        if isinstance(form, Separable) and form.l2.any() and (form.l1.any() or form.bounds()):
+            # Pivoting shares one ridge, which must be near each λ's own.
+            longest = min(longest, 0.5)
+        pending = lambdas[span <= longest]
+        # The screening takes a zero for inactive, but one in an active group is not.
         lead = forecast.lead._replace(coef=form.companions(forecast.lead.coef != 0))
         marked = start._replace(coef=start.coef + 1e-300 * form.companions(start.coef != 0))
         count, chosen, signs = next_block(
@@ -224,37 +163,31 @@ class NewtonProblem(Problem):
         return np.concatenate([dual, sizes], axis=1, dtype=self._dtype)
 
     def states(self, columns: np.ndarray, coef: np.ndarray) -> np.ndarray:
-        eta = self._layout(columns, self.form.restrict(columns))[0].predict(coef) + self._offset
+        eta = self._layout.slab(columns).predict(coef) + self._offset
         residual, deviance = self.family.residual(eta), 2 * self.family.loss(eta)
         return self.pack(Iterates(coef, eta, residual, np.zeros(len(coef)), deviance))
 
     def newton_stride(self, columns: np.ndarray, coef: np.ndarray, is_flat: np.ndarray) -> float:
         """How far a predictor moves in an unpenalised Newton step on some of the variables."""
-        eta = (
-            DenseSlab(self._cache, None, columns, self._responses).predict(coef[None])
-            + self._offset
-        )
-        slab = DenseSlab(self._cache, None, columns[is_flat], self._responses)
+        if not 0 < is_flat.sum() <= _MAX_PROBED:
+            return 0.0
+        eta = self._layout.slab(columns).predict(coef[None]) + self._offset
+        slab = self._layout.slab(columns[is_flat])
         model = Formed(slab, self.family.curvature(eta[0]), int(is_flat.sum()), 1)
         step = model.complete(np.empty((1, 0)), slab.correlate(self.family.residual(eta)))
         return self.stride(slab.predict(step))
 
     def stride(self, change: np.ndarray) -> float:
-        """On the way to infinity this stays near 1 for every Newton step, however little it gains."""
-        return (
-            0.0 if self.family.is_location else np.abs(change[..., self.family.weights > 0]).max()
-        )
+        """On the way to infinity this is near 1 for every Newton step, however little it gains."""
+        if self.family.is_location:
+            return 0.0
+        return np.abs(change[..., self.family.weights > 0]).max()
 
     def evaluate(self, states: np.ndarray) -> Evaluation:
         """The `residual` has two columns: the deviance and the mismatch."""
         count, (n, p) = self._responses, self.design.shape
         duals = states[:, :-2].reshape(-1, n)
-        if isinstance(self._cache, WholeCache):
-            products = self._cache.correlate(duals)[:, :p]
-        elif isinstance(self.design, DenseDesign) and self.is_rough:
-            products = self.design.correlate(duals, self.design.in_float32())
-        else:
-            products = self.design.correlate(duals)
+        products = self._layout.correlate(duals)
         correlation = np.empty((len(states), p + 1, count), products.dtype)
         correlation[:, :p] = products.reshape(-1, count, p).swapaxes(1, 2)
         correlation[:, p] = duals.sum(1).reshape(-1, count) * self._is_movable[p * count :]
