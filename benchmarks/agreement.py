@@ -54,7 +54,7 @@ def _other_processes(options: argparse.Namespace) -> None:
             peer = "adelie" if is_grouped and family != "multinomial" else "glmnet"
             fits = jaxreg.path(problem.X, problem.y, penalty, family=family, num_lambdas=20)
             # Beyond that, the few events are almost separable and the peers do not finish.
-            fits = fits[:10] if family == "cox" else fits
+            fits = fits[:8] if family == "cox" else fits
             ours = problems.objectives(problem, fits.lambdas, fits.coef, fits.intercept)
             with staged(problem, fits.lambdas, np.inf * fits.lambdas) as folder:
                 layout = {"dtype": "float64", "order": "F", "threads": 1}

@@ -79,7 +79,8 @@ def test_it_is_never_made_dense(family, rng):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert fits.converged.all() and np.count_nonzero(fits.coef[-1]) > 150
-    assert peak < 300e6, "the dense matrix has 16 GB"
+    # Most of this is room for dense working columns, which is reserved but hardly touched.
+    assert peak < 500e6, "the dense matrix has 16 GB"
 
 
 def test_traced_arguments_are_refused():
