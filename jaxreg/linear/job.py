@@ -143,8 +143,8 @@ def read_job(
         if not on_host:
             check_finite("X", X)
         if family == "huber" and delta is None:
-            both = jnp.asarray if is_traced(y, weights) else np.asarray
-            delta = Huber.default_delta(both(y[:, 0]), both(weights))
+            xp: Any = jnp if is_traced(y, weights) else np
+            delta = Huber.default_delta(xp.asarray(y[:, 0]), xp.asarray(weights))
         delta = None if delta is None else scalar("delta", delta, low=1e-300)
         lam, shrinkage = read_penalty(penalty, setting.shape, is_path)
         data = Data(X, y, weights / abs(weights).sum(), offset)

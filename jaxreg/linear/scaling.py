@@ -10,6 +10,7 @@ NumPy or JAX arrays.
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxreg.prox import norms
@@ -47,7 +48,7 @@ def reciprocal(x: Array) -> Array:
 
 def root(x: Array) -> Array:
     """√x, with the derivative 0 at 0."""
-    return np.sqrt(x) if isinstance(x, np.ndarray | np.generic) else norms.root(x)
+    return norms.root(x) if isinstance(x, jax.Array) else np.sqrt(x)
 
 
 def normalise(factors: Factors, moments: Moments, standardize: bool) -> Factors:
