@@ -88,7 +88,7 @@ class Cox(Family):
             return eta - top
         # Once a risk outweighs all before it beyond rounding, it does not matter by how much.
         if xp is np:
-            peaks = np.maximum.accumulate(weighted, -1)
+            peaks: Array = np.maximum.accumulate(weighted, -1)
         else:
             top, weighted = jax.lax.stop_gradient((top, weighted))
             peaks = jax.lax.cummax(weighted, eta.ndim - 1)
