@@ -61,7 +61,7 @@ class Layout:
         entries = self._design.shape[0] * len(columns)
         if isinstance(self._design, DenseDesign):
             return entries, entries
-        starts = np.append(self._design.scaled.indptr, 0)
+        starts = np.pad(self._design.scaled.indptr, (0, 1))
         return entries, _SPARSE_COST * int(
             np.maximum(starts[columns + 1] - starts[columns], 0).sum()
         )
